@@ -207,7 +207,7 @@ func (c *Cluster) configure(opts Options) error {
 		if err := errors.Join(c.reserve(&s.Addr), os.Mkdir(s.dir, 0o700)); err != nil {
 			return err
 		}
-		lines := append(peers[i], "dataDir="+s.dir, "clientPort="+portOf(s.Addr))
+		lines := append([]string{"dataDir=" + s.dir, "clientPort=" + portOf(s.Addr)}, peers[i]...)
 		if opts.TLS {
 			secure, err := c.configureTLS(s)
 			if err != nil {

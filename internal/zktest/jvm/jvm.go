@@ -55,7 +55,14 @@ func classPath(cache string) string {
 	if runtime.GOOS == "darwin" {
 		return filepath.Join(cache, "jars", "*")
 	}
-	return "/usr/share/java/zookeeper.jar:/usr/share/java/curator-recipes.jar:/usr/share/java/slf4j-simple.jar"
+	// Debian's jars name what they need in their manifests, except for a logger and the parts of Netty that TLS uses.
+	var jars []string
+	for _, name := range []string{
+		"zookeeper", "curator-recipes", "slf4j-simple", "netty-codec", "netty-resolver", "netty-transport-native-unix-common",
+	} {
+		jars = append(jars, "/usr/share/java/"+name+".jar")
+	}
+	return strings.Join(jars, ":")
 }
 
 // compile returns the directory of the classes. It appears whole, by a rename, since other processes race for it.
