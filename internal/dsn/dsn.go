@@ -1,0 +1,156 @@
+// Package dsn parses data source names. Its errors quote no text that could
+// be a password.
+package dsn
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/zkguard/zkguard/internal/keys"
+)
+
+const defaultPort = "2181"
+
+// DSN is a parsed data source name.
+type DSN struct {
+	Memory  bool
+	Name    string   // the tree of a mem:// DSN
+	Servers []string // host:port
+	Root    string   // "" or "/a/b"
+
+	SessionTimeout time.Duration
+	ConnectTimeout time.Duration
+	Retain         time.Duration
+}
+
+// Parse reads a zk:// or mem:// DSN, or a Java connect string.
+func Parse(text string) (DSN, error) {
+	d := DSN{SessionTimeout: 30 * time.Second, ConnectTimeout: 10 * time.Second, Retain: 100 * time.Millisecond}
+	text = strings.TrimSpace(text)
+	if text == "" {
+		return DSN{}, errors.New("it is empty; use zk://host:2181/path or mem://")
+	}
+	scheme, rest, found := strings.Cut(text, "://")
+	if !found {
+		scheme, rest = "zk", text
+	}
+	rest, query, _ := strings.Cut(rest, "?")
+	hosts, root, _ := strings.Cut(rest, "/")
+	// A password may hold a slash or a question mark, so look past both.
+	if at := strings.LastIndex(text, "@"); at >= 0 && (strings.Contains(hosts, "@") || !validServers(hosts)) {
+		return DSN{}, errors.New("it cannot carry a user or password; use digest authentication")
+	}
+
+	var err error
+	switch strings.ToLower(scheme) {
+	case "mem":
+		d.Memory, d.Name = true, hosts
+	case "zk":
+		d.Servers, err = parseServers(hosts)
+	default:
+		err = fmt.Errorf("unknown scheme %q; use zk:// or mem://", scheme)
+	}
+	if err != nil {
+		return DSN{}, err
+	}
+	if root = strings.TrimSuffix(root, "/"); root != "" {
+		if err := keys.Check(root); err != nil {
+			return DSN{}, fmt.Errorf("bad path: %w", err)
+		}
+		d.Root = "/" + root
+	}
+	if err := d.parseParameters(query); err != nil {
+		return DSN{}, err
+	}
+	return d, nil
+}
+
+func validServers(list string) bool {
+	_, err := parseServers(list)
+	return err == nil
+}
+
+func parseServers(list string) ([]string, error) {
+	var servers []string
+	for entry := range strings.SplitSeq(list, ",") {
+		if entry = strings.TrimSpace(entry); entry == "" {
+			continue
+		}
+		server, err := parseServer(entry)
+		if err != nil {
+			return nil, err
+		}
+		servers = append(servers, server)
+	}
+	if len(servers) == 0 {
+		return nil, errors.New("it names no server")
+	}
+	return servers, nil
+}
+
+var hostName = regexp.MustCompile(`^[\w][\w.-]*$`)
+
+func parseServer(entry string) (string, error) {
+	host, port, err := net.SplitHostPort(entry)
+	if err != nil {
+		host, port = entry, defaultPort
+		if strings.HasPrefix(host, "[") && strings.HasSuffix(host, "]") {
+			host = host[1 : len(host)-1]
+		} else if last := strings.LastIndex(host, ":"); last > 0 && len(host)-last > 4 && isAddress(host[:last]) {
+			return "", fmt.Errorf("server %q is ambiguous; write an IPv6 address in brackets, as [::1]:2181", entry)
+		}
+	}
+	if !isAddress(host) && !hostName.MatchString(host) {
+		return "", fmt.Errorf("server %q is not a host name or an address", entry)
+	}
+	if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 {
+		return "", fmt.Errorf("the port of server %q is not a number from 1 to 65535", host)
+	}
+	return net.JoinHostPort(host, port), nil
+}
+
+func isAddress(host string) bool {
+	_, err := netip.ParseAddr(host)
+	return err == nil
+}
+
+func (d *DSN) parseParameters(query string) error {
+	values, err := url.ParseQuery(query)
+	if err != nil {
+		return errors.New("its parameters are not of the form name=value&name=value")
+	}
+	const most = 24 * time.Hour
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		var field *time.Duration
+		var least time.Duration
+		switch name {
+		case "session_timeout":
+			field, least = &d.SessionTimeout, 100*time.Millisecond
+		case "connect_timeout":
+			field, least = &d.ConnectTimeout, time.Millisecond
+		case "retain":
+			field = &d.Retain
+		default:
+			return fmt.Errorf("unknown parameter %q; there are session_timeout, connect_timeout and retain", name)
+		}
+		if len(values[name]) > 1 {
+			return fmt.Errorf("%s is given twice", name)
+		}
+		if *field, err = time.ParseDuration(strings.TrimSpace(values.Get(name))); err != nil {
+			return fmt.Errorf("%s needs a duration with a unit, such as 30s: %w", name, err)
+		}
+		if *field < least || *field > most {
+			return fmt.Errorf("%s must be from %v to %v", name, least, most)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,42 @@
+// Package nodedata reads and writes what zkguard stores in a lock node.
+package nodedata
+
+import "encoding/json"
+
+// Revoke is the data by which Curator, and we, ask for a lock back.
+const Revoke = "__REVOKE__"
+
+const version = 1
+
+// Owner says who a node stands for. Later versions may add fields, but never
+// change the meaning of these.
+type Owner struct {
+	Host        string `json:"host,omitempty"`
+	PID         int    `json:"pid,omitempty"`
+	Service     string `json:"service,omitempty"`
+	Label       string `json:"label,omitempty"`
+	Traceparent string `json:"traceparent,omitempty"`
+	Since       int64  `json:"since,omitempty"` // start of the hold, in Unix milliseconds
+	Limit       int    `json:"limit,omitempty"` // of a semaphore
+	Hot         bool   `json:"hot,omitempty"`   // the node may be kept while idle
+}
+
+type versioned struct {
+	Version int `json:"zkguard"`
+	Owner
+}
+
+// Encode returns the node data for o.
+func Encode(o Owner) []byte {
+	data, _ := json.Marshal(versioned{version, o}) // strings and numbers cannot fail
+	return data
+}
+
+// Decode reads node data. It reports false for another client's bytes.
+func Decode(data []byte) (Owner, bool) {
+	var v versioned
+	if json.Unmarshal(data, &v) != nil || v.Version < version {
+		return Owner{}, false
+	}
+	return v.Owner, true
+}

@@ -1,0 +1,99 @@
+// Package store is the tree of nodes, sessions and watches that the locks run on.
+package store
+
+import (
+	"errors"
+	"time"
+)
+
+// What an operation can fail with.
+var (
+	ErrNoNode     = errors.New("no such node")
+	ErrExists     = errors.New("node exists")
+	ErrNotEmpty   = errors.New("node has children")
+	ErrBadVersion = errors.New("node has changed")
+	ErrDenied     = errors.New("permission denied; check the user name, password or certificate against the node's ACL")
+	// ErrDisconnected leaves it unknown whether the operation took place.
+	// Whatever did is visible on the next connection.
+	ErrDisconnected = errors.New("connection lost")
+)
+
+// Store keeps one session alive, and starts another when that one expires.
+type Store interface {
+	Status() Status
+	// Close ends the session. Nothing of the store runs after it returns.
+	Close()
+}
+
+// Status is the state of a store's connection.
+type Status struct {
+	Conn    Conn            // nil while there is none
+	Changed <-chan struct{} // closed when this Status is outdated
+
+	Server  string
+	Timeout time.Duration // of the session, as granted
+
+	DownSince time.Time
+	Cause     error // why there is no connection
+	Refused   bool  // every server turned our credentials down, so waiting will not help
+}
+
+// Conn is one connection. It belongs to one session and never reconnects.
+type Conn interface {
+	// Do sends ops together. They run in order, each whatever became of the last.
+	Do(ops ...Op) []Result
+	Session() int64
+	// Lease returns the session's latest lease, which may have ended.
+	Lease() *Lease
+}
+
+// Verb is the kind of an operation.
+type Verb uint8
+
+// The operations.
+const (
+	CreateContainer  Verb = iota + 1
+	CreateSequential      // ephemeral; the server appends a number to Path
+	CreateEphemeral
+	Delete
+	Set
+	Check
+	Multi // Ops, all or none
+	Get
+	List
+)
+
+// AnyVersion matches every version of a node.
+const AnyVersion = -1
+
+// Op is one request.
+type Op struct {
+	Verb    Verb
+	Path    string
+	Data    []byte
+	Version int32 // Delete, Set and Check fail unless the node is at this version
+	Watch   bool  // for Get and List
+	Ops     []Op
+}
+
+// Result is the answer to an Op.
+type Result struct {
+	Err      error
+	Path     string // of the node made, also by a Multi
+	Zxid     int64  // of the transaction that made it
+	Data     []byte
+	Children []string
+	Stat     Stat
+	// Changed is closed when what was watched may have changed, and when the
+	// connection ends. All watchers of one path share it.
+	Changed <-chan struct{}
+}
+
+// Stat describes a node.
+type Stat struct {
+	Czxid    int64
+	Created  time.Time
+	Version  int32
+	Owner    int64 // the session of an ephemeral node
+	DataSize int
+}

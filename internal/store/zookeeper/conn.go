@@ -1,0 +1,181 @@
+package zookeeper
+
+import (
+	"errors"
+	"io"
+	"log"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/zkguard/zkguard/internal/store"
+)
+
+// conn is one socket, and the go-zookeeper client that speaks on it.
+type conn struct {
+	wire    *wire
+	client  *zk.Conn
+	session *session
+	server  string
+	timeout time.Duration
+	acl     []zk.ACL
+	probes  sync.WaitGroup
+	stopped chan struct{} // closed when client has been closed
+
+	// sending admits one Do at a time to go-zookeeper, which keeps its requests in order.
+	sending sync.Mutex
+	senders atomic.Int32 // the last one out flushes for all
+
+	watchMu sync.Mutex
+	watches store.Watches
+}
+
+func newConn(w *wire, s *session, server string, acl []zk.ACL) (*conn, error) {
+	c := &conn{
+		wire: w, session: s, server: server, timeout: w.timeout, acl: acl,
+		stopped: make(chan struct{}), watches: store.Watches{},
+	}
+	var err error
+	c.client, _, err = zk.Connect([]string{server}, w.timeout,
+		zk.WithHostProvider(&oneDial{wire: w}),
+		zk.WithDialer(func(string, string, time.Duration) (net.Conn, error) { return w, nil }),
+		zk.WithEventCallback(c.notify),
+		zk.WithLogger(log.New(io.Discard, "", 0)))
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		defer close(c.stopped)
+		<-w.idled // closing it sooner would race with the reply that it is decoding
+		c.client.Close()
+		w.quit()
+	}()
+	return c, nil
+}
+
+// oneDial lets go-zookeeper connect once. It asks again only after a reply
+// that it cannot decode, and is then made to wait until it has been closed.
+type oneDial struct {
+	wire   *wire
+	dialed bool
+}
+
+func (*oneDial) Init([]string) error { return nil }
+func (*oneDial) Len() int            { return 1 }
+func (*oneDial) Connected()          {}
+
+func (o *oneDial) Next() (server string, pause bool) {
+	if pause, o.dialed = o.dialed, true; pause {
+		o.wire.idle()
+	}
+	return "", pause
+}
+
+func (c *conn) close() {
+	_ = c.wire.Close()
+	<-c.stopped
+	c.probes.Wait()
+	c.watchMu.Lock()
+	defer c.watchMu.Unlock()
+	c.watches.FireAll()
+}
+
+func (c *conn) Session() int64      { return c.session.id }
+func (c *conn) Lease() *store.Lease { return c.session.currentLease() }
+
+// Do pipelines ops. go-zookeeper's calls block until they are answered, so
+// each gets a goroutine, started when the one before has been written.
+func (c *conn) Do(ops ...store.Op) []store.Result {
+	results := make([]store.Result, len(ops))
+	var calls sync.WaitGroup
+	sent := time.Now()
+
+	c.senders.Add(1)
+	c.sending.Lock()
+	for i, op := range ops {
+		r := &request{left: make(chan struct{}, 2)}
+		c.wire.next.Store(r)
+		changed, fresh := c.arm(op)
+		op.Watch = fresh
+		calls.Go(func() {
+			results[i] = c.call(op)
+			// A server applies one write at a time, so the zxid in a write's reply is its own.
+			results[i].Zxid, results[i].Changed = r.zxid.Load(), changed
+			if fresh && results[i].Err != nil {
+				c.fire(op.Verb, op.Path)
+			}
+			r.left <- struct{}{}
+		})
+		<-r.left
+	}
+	c.sending.Unlock()
+	if c.senders.Add(-1) == 0 {
+		c.wire.flush()
+	}
+	calls.Wait()
+
+	for i, op := range ops {
+		if results[i].Err == nil && op.Verb != store.Get && op.Verb != store.List {
+			c.committed(sent)
+			break
+		}
+	}
+	return results
+}
+
+func (c *conn) arm(op store.Op) (changed <-chan struct{}, fresh bool) {
+	if !op.Watch {
+		return nil, false
+	}
+	c.watchMu.Lock()
+	defer c.watchMu.Unlock()
+	return c.watches.Arm(store.Watch{Verb: op.Verb, Path: op.Path})
+}
+
+func (c *conn) fire(verb store.Verb, path string) {
+	c.watchMu.Lock()
+	defer c.watchMu.Unlock()
+	c.watches.Fire(store.Watch{Verb: verb, Path: path})
+}
+
+func (c *conn) notify(event zk.Event) {
+	if event.Type == zk.EventNodeDeleted || event.Type == zk.EventNodeDataChanged {
+		c.fire(store.Get, event.Path)
+	}
+	if event.Type == zk.EventNodeDeleted || event.Type == zk.EventNodeChildrenChanged {
+		c.fire(store.List, event.Path)
+	}
+}
+
+var verdicts = map[error]error{
+	zk.ErrNoNode:                  store.ErrNoNode,
+	zk.ErrNodeExists:              store.ErrExists,
+	zk.ErrNotEmpty:                store.ErrNotEmpty,
+	zk.ErrBadVersion:              store.ErrBadVersion,
+	zk.ErrNoAuth:                  store.ErrDenied,
+	zk.ErrInvalidACL:              zk.ErrInvalidACL,
+	zk.ErrInvalidPath:             zk.ErrInvalidPath,
+	zk.ErrBadArguments:            zk.ErrBadArguments,
+	zk.ErrNoChildrenForEphemerals: zk.ErrNoChildrenForEphemerals,
+}
+
+// verdict passes on what a server says of a request. Any other error leaves the
+// outcome in doubt, and only a new connection can settle that.
+func (c *conn) verdict(err error) error {
+	if err == nil {
+		return nil
+	}
+	for known, verdict := range verdicts {
+		if errors.Is(err, known) {
+			return verdict
+		}
+	}
+	if err.Error() == "unknown error: -125" { // go-zookeeper has no name for it
+		return errors.New("a ZooKeeper quota is exceeded")
+	}
+	c.wire.fail(err)
+	return store.ErrDisconnected
+}
