@@ -1,0 +1,126 @@
+package rwlock
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/zkguard/zkguard/internal/dsn"
+	"github.com/zkguard/zkguard/internal/keys"
+	"github.com/zkguard/zkguard/internal/nodedata"
+	"github.com/zkguard/zkguard/internal/store"
+)
+
+// Client takes locks in one ZooKeeper session. It is safe for concurrent use.
+type Client struct {
+	dsn   dsn.DSN
+	store store.Store
+	owner nodedata.Owner
+	log   *slog.Logger
+
+	lanes     sync.Map // of *lane by id, so that keys share no mutex
+	parents   parentCache
+	pathBytes atomic.Int64 // of all live nodes
+	losses    atomic.Int64
+	drivers   sync.WaitGroup
+
+	closed    atomic.Bool
+	closeOnce sync.Once
+	closeErr  error
+	running   sync.WaitGroup // the holds that Close waits for
+	done      chan struct{}  // closed when the session is about to end
+}
+
+// Acquire waits for a lock. Once it has returned, ctx plays no further part.
+func (c *Client) Acquire(ctx context.Context, r Request, opts Options) (*Handle, error) {
+	if err := r.Check(opts); err != nil {
+		return nil, err
+	}
+	key := keys.Trim(r.Key)
+	if err := ContextError(ctx); err != nil {
+		return nil, &Error{Key: key, Err: err}
+	}
+	if r.Mode == Semaphore {
+		return c.acquireLease(ctx, key, r.Limit, opts)
+	}
+	h := &Handle{key: key, mode: r.Mode, opts: opts}
+	if err := c.lockLane(key).acquire(ctx, h); err != nil {
+		return nil, err
+	}
+	return h, nil
+}
+
+// Path returns the path of a key's znode.
+func (c *Client) Path(key string) (string, error) {
+	key, err := checkKey(key)
+	if err != nil {
+		return "", err
+	}
+	return c.path(key), nil
+}
+
+func (c *Client) path(key string) string { return c.dsn.Root + "/" + key }
+
+func (c *Client) hasNodes() bool { return c.pathBytes.Load() > 0 }
+
+// lockLane returns the lane of a key, locked.
+func (c *Client) lockLane(key string) *lane {
+	for {
+		found, ok := c.lanes.Load(key)
+		if !ok {
+			found, _ = c.lanes.LoadOrStore(key, &lane{client: c, id: key, path: c.path(key)})
+		}
+		l, _ := found.(*lane)
+		l.mu.Lock()
+		if !l.dropped {
+			return l
+		}
+		l.mu.Unlock()
+	}
+}
+
+// eachLane calls f with each lane, locked.
+func (c *Client) eachLane(f func(*lane)) {
+	for _, found := range c.lanes.Range {
+		l, _ := found.(*lane)
+		l.mu.Lock()
+		f(l)
+		l.mu.Unlock()
+	}
+}
+
+// Stats describes a client at one moment.
+type Stats struct {
+	Connected      bool
+	Server         string        // the address connected to
+	SessionID      int64         // 0 while disconnected
+	SessionTimeout time.Duration // as the server granted it; 0 before the first session
+
+	Keys    int   // in use, or used within the retain period
+	Nodes   int   // on the server, or on their way to or from it
+	Holders int   // nested holds are not counted
+	Waiters int   // callers, not nodes
+	Losses  int64 // holds lost since Open
+}
+
+// Stats returns the client's present state.
+func (c *Client) Stats() Stats {
+	status := c.store.Status()
+	s := Stats{Server: status.Server, SessionTimeout: status.Timeout, Losses: c.losses.Load()}
+	if status.Conn != nil {
+		s.Connected, s.SessionID = true, status.Conn.Session()
+	}
+	c.eachLane(func(l *lane) {
+		s.Keys++
+		s.Nodes += len(l.nodes)
+		s.Waiters += l.waiters.len
+		for h := range l.holders {
+			if !h.isGate {
+				s.Holders++
+			}
+		}
+	})
+	return s
+}

@@ -1,0 +1,140 @@
+package rwlock
+
+import (
+	"errors"
+	"hash/maphash"
+	"sync/atomic"
+	"time"
+
+	"github.com/zkguard/zkguard/internal/nodedata"
+	"github.com/zkguard/zkguard/internal/store"
+)
+
+// parentCache remembers, in fixed space, paths that existed a while ago. A
+// wrong guess either way only costs a request.
+type parentCache [1 << 14]atomic.Uint32
+
+var parentSeed = maphash.MakeSeed()
+
+// remember notes path, and reports whether it was known.
+func (c *parentCache) remember(path string) bool {
+	hash := maphash.String(parentSeed, path)
+	mark := uint32(hash>>32) | 1
+	return c[hash%uint64(len(c))].Swap(mark) == mark
+}
+
+// create makes the node, and returns a listing that was sent right behind it.
+func (n *node) create() (listing store.Result, err error) {
+	l := n.lane
+	owner := n.maker.owner()
+	owner.Hot = n.hot
+	create := store.Op{Verb: store.CreateSequential, Path: l.path + "/" + n.prefixes[0], Data: nodedata.Encode(owner)}
+	if l.gate != nil {
+		create = multi(store.Op{Verb: store.Check, Path: l.gate.node.path, Version: store.AnyVersion}, create)
+	}
+
+	if old := n.replaces; old != nil {
+		n.replaces = nil
+		listing, err = n.tryCreate(nil, multi(store.Op{Verb: store.Delete, Path: old.path, Version: store.AnyVersion}, create))
+		if err == nil {
+			old.forget()
+			old.reportRemoval(nil)
+			return listing, nil
+		}
+		old.unsure = n.unsure
+		old.remove()
+		if n.unsure {
+			return listing, err
+		}
+	}
+
+	var parents []string
+	if !l.client.parents.remember(l.path) {
+		parents = []string{l.path}
+	}
+	// A server may reap an empty parent at any moment, so go on until the node is made.
+	for n.stillWanted() {
+		if listing, err = n.tryCreate(parents, create); !errors.Is(err, store.ErrNoNode) {
+			return listing, err
+		}
+		if err := n.checkGate(); err != nil {
+			return listing, err
+		}
+		parents = ancestry(l.path)
+	}
+	return listing, errUnwanted
+}
+
+// tryCreate sends the parents' creation, the node's and a listing together.
+func (n *node) tryCreate(parents []string, create store.Op) (listing store.Result, err error) {
+	l := n.lane
+	ops := make([]store.Op, 0, len(parents)+2)
+	for _, parent := range parents {
+		ops = append(ops, store.Op{Verb: store.CreateContainer, Path: parent})
+	}
+	results, err := n.send(append(ops, create, store.Op{Verb: store.List, Path: l.path})...)
+	if results == nil {
+		return listing, err
+	}
+	created := results[len(parents)]
+	switch {
+	case created.Err == nil:
+		l.mu.Lock()
+		n.path, n.token = created.Path, created.Zxid
+		l.mu.Unlock()
+		return results[len(parents)+1], nil
+	case err != nil:
+		n.unsure = true
+		return listing, err
+	case errors.Is(created.Err, store.ErrNoNode):
+		// Creating an ancestor that exists can be denied too, so the refusal
+		// that counts is the last one before the path breaks off.
+		for i := len(parents) - 1; i >= 0; i-- {
+			if err := results[i].Err; err == nil || errors.Is(err, store.ErrExists) {
+				break
+			} else if !errors.Is(err, store.ErrNoNode) {
+				return listing, n.unlessPresent(parents[i], err)
+			}
+		}
+	}
+	return listing, at(l.path, created.Err)
+}
+
+// unlessPresent returns the refusal to create a parent, if the parent is indeed missing.
+func (n *node) unlessPresent(parent string, refusal error) error {
+	got, err := n.ask(store.Op{Verb: store.Get, Path: parent})
+	switch {
+	case err != nil:
+		return err
+	case errors.Is(got[0].Err, store.ErrNoNode), errors.Is(refusal, store.ErrDenied) && got[0].Err != nil:
+		return at(parent, refusal)
+	}
+	return store.ErrNoNode
+}
+
+// checkGate finds out whether a lease failed because its inner mutex is gone.
+func (n *node) checkGate() error {
+	gate := n.lane.gate
+	if gate == nil {
+		return nil
+	}
+	_, err := n.askOne(store.Op{Verb: store.Get, Path: gate.node.path})
+	if errors.Is(err, store.ErrNoNode) {
+		gate.lane.update(func(time.Time) { gate.lane.lose(gate.node, errNodeGone) })
+		return errGateLost
+	}
+	return err
+}
+
+func multi(ops ...store.Op) store.Op { return store.Op{Verb: store.Multi, Ops: ops} }
+
+// ancestry returns /a, /a/b and /a/b/c for /a/b/c.
+func ancestry(path string) []string {
+	var paths []string
+	for i := 1; i < len(path); i++ {
+		if path[i] == '/' {
+			paths = append(paths, path[:i])
+		}
+	}
+	return append(paths, path)
+}

@@ -1,0 +1,132 @@
+package rwlock
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/zkguard/zkguard/internal/keys"
+	"github.com/zkguard/zkguard/internal/nodedata"
+	"github.com/zkguard/zkguard/internal/queue"
+	"github.com/zkguard/zkguard/internal/store"
+)
+
+// KeyState is a key with those who hold it or wait for it.
+type KeyState struct {
+	Key          string
+	Participants []Participant
+}
+
+// Inspect returns a key's holders and then its waiters, in order, those of other
+// kinds of client included. Callers that share a node appear as one. It creates nothing.
+func (c *Client) Inspect(ctx context.Context, key string) ([]Participant, error) {
+	key, err := checkKey(key)
+	if err != nil {
+		return nil, err
+	}
+	dir := c.path(key)
+	s := newSurvey(c)
+	if err := s.read(ctx, []string{dir, dir + "/" + leaseDir, dir + "/" + gateDir}, false); err != nil {
+		return nil, &Error{Key: key, Err: err}
+	}
+	return s.participants(dir), nil
+}
+
+// List returns, sorted, every key at or below prefix that has a holder or a
+// waiter; "" stands for all keys. It passes over what it may not read below prefix.
+func (c *Client) List(ctx context.Context, prefix string) ([]KeyState, error) {
+	top := cmp.Or(c.dsn.Root, "/")
+	if keys.Trim(prefix) != "" {
+		var err error
+		if top, err = c.Path(prefix); err != nil {
+			return nil, err
+		}
+	}
+	s := newSurvey(c)
+	if err := s.read(ctx, []string{top}, true); err != nil {
+		return nil, &Error{Key: prefix, Err: err}
+	}
+	var states []KeyState
+	for _, dir := range slices.Sorted(maps.Keys(s.lines)) {
+		if parent := path.Dir(dir); s.isSemaphore(parent) && (path.Base(dir) == gateDir || path.Base(dir) == leaseDir) {
+			continue
+		}
+		key, isKey := strings.CutPrefix(dir, c.dsn.Root+"/")
+		if participants := s.participants(dir); isKey && len(participants) > 0 {
+			states = append(states, KeyState{Key: key, Participants: participants})
+		}
+	}
+	return states, nil
+}
+
+// Revoke asks a key's present holders to leave, as Curator's Revoker does. It
+// does not wait for them, and only those that are revocable take notice.
+func (c *Client) Revoke(ctx context.Context, key string) error {
+	participants, err := c.Inspect(ctx, key)
+	if err != nil {
+		return err
+	}
+	var ops []store.Op
+	for _, p := range participants {
+		if p.Holding {
+			ops = append(ops, store.Op{Verb: store.Set, Path: p.Node, Data: []byte(nodedata.Revoke), Version: store.AnyVersion})
+		}
+	}
+	results, err := c.ask(ctx, ops...)
+	for i, result := range results {
+		if !errors.Is(result.Err, store.ErrNoNode) {
+			err = cmp.Or(err, at(ops[i].Path, result.Err))
+		}
+	}
+	if err != nil {
+		return &Error{Key: keys.Trim(key), Err: err}
+	}
+	return nil
+}
+
+// isSemaphore tells a semaphore from a key with nested keys called "locks" and "leases".
+func (s *survey) isSemaphore(dir string) bool {
+	leases, exists := s.lines[path.Join(dir, leaseDir)]
+	return exists && !slices.ContainsFunc(leases, func(n queue.Node) bool { return n.Kind != queue.Lease })
+}
+
+// participants lists the contenders for the key at dir, holders first.
+func (s *survey) participants(dir string) []Participant {
+	line := slices.DeleteFunc(s.lines[dir], func(n queue.Node) bool { return n.Kind == queue.Lease })
+	all := s.describe(dir, line, queue.Holders(line))
+	if s.isSemaphore(dir) {
+		all = append(all, s.semaphore(dir)...)
+	}
+	return all
+}
+
+// semaphore lists the leases and then the callers at the inner mutex. Whoever
+// holds that mutex may have made a lease that still waits for room.
+func (s *survey) semaphore(dir string) []Participant {
+	leases, gates := path.Join(dir, leaseDir), path.Join(dir, gateDir)
+	all := s.describe(leases, s.lines[leases], len(s.lines[leases]))
+	waiters := s.describe(gates, s.lines[gates], 0)
+	limit := 0
+	for _, p := range all {
+		owner, _ := nodedata.Decode(s.nodes[p.Node].Data)
+		limit = cmp.Or(owner.Limit, limit)
+	}
+	if last := len(all) - 1; len(waiters) > 0 {
+		gate := s.nodes[waiters[0].Node].Stat
+		if last >= 0 && s.nodes[all[last].Node].Stat.Owner == gate.Owner && all[last].Token > gate.Czxid {
+			all[last].Holding = len(all) <= max(limit, 1)
+			waiters = waiters[1:]
+		} else if waiters[0].Hot {
+			waiters = waiters[1:] // kept idle
+		}
+	}
+	for _, p := range waiters {
+		p.Mode = Semaphore
+		all = append(all, p)
+	}
+	return all
+}

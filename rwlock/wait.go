@@ -1,0 +1,130 @@
+package rwlock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// acquire queues h and waits until it holds the lock or has failed. The lane
+// comes locked, and is left unlocked.
+func (l *lane) acquire(ctx context.Context, h *Handle) error {
+	l.enqueue(h, time.Now())
+	if h.state != waiting {
+		defer l.mu.Unlock()
+		return h.err
+	}
+	wake := l.borrowChannel()
+	h.wake = wake
+	l.mu.Unlock()
+
+	var timeout <-chan time.Time
+	if !h.opts.Deadline.IsZero() {
+		timer := time.NewTimer(time.Until(h.opts.Deadline))
+		defer timer.Stop()
+		timeout = timer.C
+	}
+	var gateLost <-chan struct{}
+	if l.gate != nil {
+		gateLost = l.gate.Lost()
+	}
+	select {
+	case <-wake:
+	case <-ctx.Done():
+	case <-timeout:
+	case <-gateLost:
+	}
+
+	leaving, err := l.endWait(ctx, h)
+	if leaving != nil {
+		_ = leaving.awaitRemoval() // ErrBusy is the news
+	}
+	return err
+}
+
+// endWait settles a wait, whatever woke it. It returns the caller's node if the
+// caller should see it gone: left behind, it would make the next NoWait busy.
+func (l *lane) endWait(ctx context.Context, h *Handle) (leaving *node, err error) {
+	cancelled := ContextError(ctx)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.returnChannel(h)
+	if h.state == holding && cancelled == nil {
+		return nil, nil
+	}
+
+	now := time.Now()
+	switch {
+	case h.state == holding: // cancellation wins a tie
+		l.dismiss(h, now)
+		h.err = &Error{Key: h.key, Err: cancelled}
+	case h.state == ended:
+	case cancelled != nil:
+		l.giveUp(h, cancelled, now)
+	case h.opts.Deadline.IsZero() || now.Before(h.opts.Deadline):
+		l.fail(h, errGateLost)
+	default:
+		l.giveUp(h, l.overdue(h, now), now)
+	}
+	l.advance(now)
+	if h.opts.Patience != WaitForHolders && h.node != nil && l.waiters.len == 0 && errors.Is(h.err, ErrBusy) {
+		leaving = h.node
+	}
+	return leaving, h.err
+}
+
+// overdue says why h's deadline passed. The lock is busy only if someone is known to have been in the way.
+func (l *lane) overdue(h *Handle, now time.Time) error {
+	status := l.client.store.Status()
+	switch {
+	case l.conflicts(h.mode):
+		return ErrBusy
+	case status.Conn == nil:
+		return because(ErrUnavailable, status.Cause)
+	case l.inTheWay() != nil, l.blame.longest(h.arrived, now) != nil:
+		return ErrBusy
+	}
+	return fmt.Errorf("%w: %s did not answer within the wait", ErrUnavailable, status.Server)
+}
+
+// failUnserved fails the callers that have gone a connect timeout with no
+// session, and returns the time until the next will have.
+func (l *lane) failUnserved(downSince time.Time, refused bool, cause error) time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now, patience := time.Now(), l.client.dsn.ConnectTimeout
+	defer l.advance(now)
+	for h := l.waiters.first; h != nil; h = l.waiters.first {
+		if left := patience - min(now.Sub(h.arrived), now.Sub(downSince)); left > 0 && !refused {
+			return left
+		}
+		l.fail(h, because(ErrUnavailable, cause))
+	}
+	return patience
+}
+
+// Channels are reused by lane: a global pool would carry them between synctest bubbles.
+func (l *lane) borrowChannel() chan struct{} {
+	last := len(l.spareChannels) - 1
+	if last < 0 {
+		return make(chan struct{}, 1)
+	}
+	wake := l.spareChannels[last]
+	l.spareChannels = l.spareChannels[:last]
+	return wake
+}
+
+func (l *lane) returnChannel(h *Handle) {
+	select {
+	case <-h.wake:
+	default:
+	}
+	l.spareChannels, h.wake = append(l.spareChannels, h.wake), nil
+}
+
+func (h *Handle) wakeUp() {
+	if h.wake != nil {
+		h.wake <- struct{}{}
+	}
+}
