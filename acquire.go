@@ -1,0 +1,80 @@
+package zkguard
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/zkguard/zkguard/rwlock"
+	"github.com/zkguard/zkguard/tracing"
+)
+
+// acquire takes all of the hold's claims, or none. If one is lost before the
+// work can start, it gives them back and starts again.
+func (h *hold) acquire(ctx context.Context, opts rwlock.Options) error {
+	for {
+		err := h.attempt(ctx, opts)
+		h.mu.Lock()
+		heard := h.news
+		h.mu.Unlock()
+		interrupted := heard.lost != nil || heard.closing
+		if err == nil && !interrupted {
+			return nil
+		}
+		_ = release(h.claims, false) // nothing ran under them
+		if !interrupted {
+			return err
+		}
+		h.call.Event(tracing.EventRequeued, h.claims[0].request.Key)
+		h.mu.Lock()
+		h.news, h.cancel = news{}, nil
+		h.mu.Unlock()
+	}
+}
+
+func (h *hold) attempt(ctx context.Context, opts rwlock.Options) error {
+	if len(h.claims) == 1 && h.outer == nil {
+		return h.claims[0].take(ctx, opts)
+	}
+
+	// Bad news of a lock that we already share in must end the wait for the next.
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	h.mu.Lock()
+	h.cancel = cancel
+	h.mu.Unlock()
+
+	rest, err := h.claims, error(nil)
+	if len(rest) > 1 {
+		if rest, err = tryAll(ctx, rest, opts); err != nil {
+			return err
+		}
+	}
+	for i := range rest {
+		if err := rest[i].take(ctx, opts); err != nil {
+			return err
+		}
+	}
+	for i := range h.claims {
+		_ = h.claims[i].outermost.handle.Err() // reads the clock; a loss arrives as news
+	}
+	return nil
+}
+
+// tryAll asks for all claims at once, and waits for nobody. It keeps only those
+// before the first that is busy, since waiting must go in lock order, and returns the rest.
+func tryAll(ctx context.Context, claims []claim, opts rwlock.Options) ([]claim, error) {
+	opts.Patience = rwlock.WaitForNothing
+	errs := inParallel(claims, func(c *claim) error { return c.take(ctx, opts) })
+	for _, err := range errs {
+		if err != nil && !errors.Is(err, ErrBusy) {
+			return nil, err
+		}
+	}
+	busy := slices.IndexFunc(errs, func(err error) bool { return err != nil })
+	if busy < 0 {
+		return nil, nil
+	}
+	_ = release(claims[busy:], false) // nothing ran under them
+	return claims[busy:], nil
+}

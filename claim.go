@@ -1,0 +1,118 @@
+package zkguard
+
+import (
+	"context"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/zkguard/zkguard/rwlock"
+	"github.com/zkguard/zkguard/tracing"
+)
+
+// claim is a hold's share in one lock. The claims that re-enter a lock form a
+// tree under the outermost, which has the handle.
+//
+// Mutexes are taken in this order: the key's, inside rwlock; the outermost
+// claim's; a hold's. So no method of a handle is called under the last two.
+type claim struct {
+	hold      *hold
+	request   Request
+	outermost *claim // itself, unless it is nested; nil until it is taken
+	parent    *claim
+
+	// Guarded by outermost.mu.
+	mode  Mode                // as requested, until a downgrade
+	live  bool                // its hold has not ended
+	refs  int                 // one while live, and one for each child that has refs
+	gate  *semaphore.Weighted // its children exclude each other here
+	share int64               // of the parent's gate
+
+	// Only in the outermost claim.
+	handle *rwlock.Handle
+	mu     sync.Mutex
+	news   news
+	nested map[*claim]struct{} // the live ones
+}
+
+// take re-enters an enclosing hold of the lock if there is one, or else acquires it.
+func (c *claim) take(ctx context.Context, opts rwlock.Options) error {
+	c.outermost, c.parent, c.gate, c.share, c.mode = nil, nil, nil, 0, c.request.Mode
+	if c.hold.outer != nil {
+		if entered, err := c.reenter(ctx, opts); entered || err != nil {
+			return err
+		}
+	}
+	c.news, opts.Observer = news{}, c
+	handle, err := c.hold.guard.client.Acquire(ctx, c.request, opts)
+	if err != nil {
+		return err
+	}
+	c.outermost, c.handle, c.live, c.refs = c, handle, true, 1
+	return nil
+}
+
+// end gives up the claim, if it was taken. The last of a tree releases the lock.
+func (c *claim) end(failed bool) error {
+	top := c.outermost
+	if top == nil {
+		return nil
+	}
+	if failed && c == top && c.request.Mode != ModeRead {
+		top.handle.Retire()
+	}
+	top.mu.Lock()
+	if !c.live {
+		top.mu.Unlock()
+		return nil
+	}
+	c.live = false
+	delete(top.nested, c)
+	for at := c; at != nil; at = at.parent {
+		if at.refs--; at.refs > 0 {
+			break
+		}
+		if at.share > 0 {
+			at.parent.gate.Release(at.share)
+		}
+	}
+	last := top.refs == 0
+	top.mu.Unlock()
+	if last {
+		return top.handle.Release()
+	}
+	return top.handle.Err()
+}
+
+// Observe passes what rwlock reports to every hold that shares the lock.
+func (c *claim) Observe(event rwlock.Event, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch key := c.request.Key; event {
+	case rwlock.Reconnected:
+		c.hold.call.Event(tracing.EventReconnected, key)
+		return
+	case rwlock.Requeued:
+		c.hold.call.Event(tracing.EventRequeued, key)
+		return
+	case rwlock.Lost:
+		c.news.lost = err
+	case rwlock.Revoked:
+		c.news.revoked = true
+	case rwlock.Closing:
+		c.news.closing = true
+	}
+	c.hold.hear(c.request.Key, c.news)
+	for nested := range c.nested {
+		nested.hold.hear(c.request.Key, c.news)
+	}
+}
+
+// Traceparent names the claim's trace in its node's data.
+func (c *claim) Traceparent() string { return c.hold.call.Traceparent() }
+
+func (c *claim) isLive() bool {
+	c.outermost.mu.Lock()
+	defer c.outermost.mu.Unlock()
+	return c.live
+}

@@ -1,0 +1,109 @@
+package zkguard
+
+import (
+	"context"
+	"iter"
+	"math"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/zkguard/zkguard/rwlock"
+)
+
+// wholeGate is an exclusive claim's share of a gate; a reader's is 1.
+const wholeGate = math.MaxInt32
+
+// claimsOn yields the claims on a key of h and the holds around it, nearest first.
+func (h *hold) claimsOn(key string) iter.Seq[*claim] {
+	return func(yield func(*claim) bool) {
+		for ; h != nil; h = h.outer {
+			for i := range h.claims {
+				if c := &h.claims[i]; c.request.Key == key && !yield(c) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// reenter joins the nearest live hold of the same lock. It reports false if there is none.
+func (c *claim) reenter(ctx context.Context, opts rwlock.Options) (entered bool, err error) {
+	leases := 0
+	for outer := range c.hold.outer.claimsOn(c.request.Key) {
+		if outer.hold.guard != c.hold.guard || lockOrder(outer.request, c.request) != 0 {
+			continue
+		}
+		if c.request.Mode == ModeSemaphore {
+			if outer.isLive() {
+				leases++
+			}
+			if leases >= c.request.Limit {
+				return false, upgradeError(c.request, ModeSemaphore)
+			}
+			continue
+		}
+		_ = outer.outermost.handle.Err() // reads the clock; a loss arrives as news
+		if joined, err := c.join(outer); err != nil {
+			return false, err
+		} else if joined {
+			return true, c.passGate(ctx, opts)
+		}
+	}
+	return false, nil
+}
+
+// join makes c a child of parent. It reports false if parent's hold has ended.
+func (c *claim) join(parent *claim) (joined bool, err error) {
+	top := parent.outermost
+	top.mu.Lock()
+	defer top.mu.Unlock()
+	switch {
+	case !parent.live:
+		return false, nil
+	case top.news.lost != nil:
+		return false, top.news.lost
+	case top.news.closing:
+		return false, &Error{Key: c.request.Key, Err: ErrClosed}
+	case c.mode != parent.mode && (c.mode != ModeRead || parent.mode != ModeWrite):
+		return false, upgradeError(c.request, parent.mode)
+	}
+	if parent.gate == nil {
+		parent.gate = semaphore.NewWeighted(wholeGate)
+	}
+	if top.nested == nil {
+		top.nested = map[*claim]struct{}{}
+	}
+	c.outermost, c.parent, c.live, c.refs = top, parent, true, 1
+	parent.refs++
+	top.nested[c] = struct{}{}
+	c.hold.hear(c.request.Key, top.news)
+	return true, nil
+}
+
+// passGate waits for the other goroutines that re-entered the same hold.
+func (c *claim) passGate(ctx context.Context, opts rwlock.Options) error {
+	share, gate := int64(wholeGate), c.parent.gate
+	if c.request.Mode == ModeRead {
+		share = 1
+	}
+	passed := ctx.Err() == nil && gate.TryAcquire(share)
+	if !passed && opts.Patience == rwlock.WaitForHolders {
+		wait := ctx
+		if !opts.Deadline.IsZero() {
+			var cancel context.CancelFunc
+			wait, cancel = context.WithDeadline(ctx, opts.Deadline)
+			defer cancel()
+		}
+		passed = gate.Acquire(wait, share) == nil
+	}
+	if !passed {
+		if err := rwlock.ContextError(ctx); err != nil {
+			return &Error{Key: c.request.Key, Err: err}
+		}
+		return &Error{Key: c.request.Key, Err: ErrBusy}
+	}
+	c.outermost.mu.Lock()
+	defer c.outermost.mu.Unlock()
+	c.share = share
+	return nil
+}

@@ -1,0 +1,97 @@
+package zkguard
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+
+	"github.com/zkguard/zkguard/tracing"
+)
+
+// modeAll stands for the modes of a hold with several locks.
+const modeAll = "all"
+
+func (h *hold) traceWait(ctx context.Context) {
+	first := h.claims[0].request
+	subject := tracing.Subject{Key: first.Key, Mode: first.Mode.String(), Label: h.options.label}
+	if len(h.claims) > 1 {
+		subject.Mode = modeAll
+	}
+	h.call.BeginWait(ctx, h.guard.instruments, subject)
+	h.traceKeys()
+}
+
+func (h *hold) traceKeys() {
+	if len(h.claims) == 1 || !h.call.Recording() {
+		return
+	}
+	keys := make([]string, len(h.claims))
+	for i := range h.claims {
+		keys[i] = h.claims[i].request.Key
+	}
+	h.call.SetAttributes(tracing.Keys.StringSlice(keys))
+}
+
+func (h *hold) traceRefusal(err error) {
+	if failure, ok := errors.AsType[*Error](err); ok && h.call.Recording() {
+		h.call.BlockedBy(failure.Blocker)
+	}
+	ending := endingOf(err)
+	if ending == tracing.Busy && h.options.noWait {
+		err = nil // the caller asked a question, and this is the answer
+	}
+	h.call.EndWait(ending, err)
+}
+
+// traceGrant ends the wait span, and returns a context with the hold span.
+func (h *hold) traceGrant() context.Context {
+	if h.call.Recording() {
+		for i := range h.claims {
+			c := &h.claims[i]
+			if c == c.outermost {
+				h.call.BlockedBy(c.handle.Blocker())
+			}
+			if len(h.claims) > 1 { // Jaeger searches the attributes of events, but no arrays
+				h.call.Event(tracing.EventAcquired, c.request.Key, append(c.tokenAttribute(), tracing.Mode.String(c.request.Mode.String()))...)
+			}
+		}
+	}
+	h.call.EndWait(tracing.Acquired, nil)
+	ctx := h.call.BeginHold()
+	if h.call.Recording() {
+		h.call.SetAttributes(h.claims[0].tokenAttribute()...)
+		h.traceKeys()
+	}
+	return ctx
+}
+
+func (c *claim) tokenAttribute() []attribute.KeyValue {
+	if token, has := c.outermost.handle.Token(); has {
+		return []attribute.KeyValue{tracing.Token.Int64(token)}
+	}
+	return nil
+}
+
+// traceEnd ends the hold span. interruption is why the hold's context had ended, if it had.
+func (h *hold) traceEnd(workErr, releaseErr, interruption error, at time.Time) {
+	ending, err := tracing.Released, cmp.Or(releaseErr, workErr)
+	switch {
+	case err == nil && interruption == nil:
+	case errors.Is(releaseErr, ErrLockLost):
+		ending = tracing.Lost
+		failure, _ := errors.AsType[*Error](releaseErr)
+		h.call.Loss(failure.Key)
+	case errors.Is(workErr, errPanicked):
+		ending = tracing.Panicked
+	case errors.Is(interruption, ErrRevoked), errors.Is(interruption, ErrClosed):
+		ending = endingOf(interruption)
+	case err != nil && interruption != nil:
+		ending = tracing.Cancelled
+	case err != nil:
+		ending = tracing.Failed
+	}
+	h.call.EndHold(ending, err, at)
+}

@@ -1,0 +1,163 @@
+package tracing
+
+import (
+	"context"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+)
+
+// Subject is what a call asks for.
+type Subject struct {
+	Key, Mode, Label string
+}
+
+// Call records one wait and the hold that follows it. With no SDK installed it
+// does next to nothing. Event, Loss and Traceparent may run at any time after
+// BeginWait; the other methods run in the order of the call.
+type Call struct {
+	in      *Instruments
+	subject Subject
+	parent  context.Context
+	keyName string
+	traced  bool // an SDK makes the spans, though it may not sample them
+
+	wait, hold trace.Span
+	holding    atomic.Bool // set after hold
+	lost       atomic.Bool
+
+	began   time.Time // of the present phase, if it is measured
+	counted bool      // in the present phase's current calls
+}
+
+// BeginWait starts the wait span under ctx's span.
+func (c *Call) BeginWait(ctx context.Context, in *Instruments, subject Subject) {
+	c.in, c.subject, c.parent = in, subject, ctx
+	if in.keyName != nil {
+		c.keyName = in.keyName(subject.Key)
+	}
+	_, c.wait = in.tracer.Start(ctx, WaitSpan) //nolint:spancheck // EndWait ends it
+	c.traced = c.wait.IsRecording() || c.wait.SpanContext().SpanID() != trace.SpanContextFromContext(ctx).SpanID()
+	c.beginPhase(in.wait)
+}
+
+// Recording reports whether the present span keeps what it is given.
+func (c *Call) Recording() bool { return c.traced && c.span().IsRecording() }
+
+func (c *Call) span() trace.Span {
+	if c.holding.Load() {
+		return c.hold
+	}
+	return c.wait
+}
+
+// SetAttributes adds to the present span.
+func (c *Call) SetAttributes(attrs ...attribute.KeyValue) { c.span().SetAttributes(attrs...) }
+
+// Event adds an event about a key to the present span.
+func (c *Call) Event(name, key string, attrs ...attribute.KeyValue) {
+	if c.Recording() {
+		c.span().AddEvent(name, trace.WithAttributes(append(attrs, Key.String(key))...))
+	}
+}
+
+// Loss records that the hold has lost a key. Only the first counts.
+func (c *Call) Loss(key string) {
+	if !c.lost.Swap(true) {
+		c.Event(EventLost, key)
+		c.in.losses.Add(c.parent, 1, metric.WithAttributes(c.metricLabels()...))
+	}
+}
+
+// EndWait ends the wait span. A non-nil err marks it as an error.
+func (c *Call) EndWait(ending Ending, err error) {
+	if c.Recording() {
+		c.finish(c.wait, ending, err)
+		c.wait.End()
+	}
+	c.endPhase(c.in.wait, ending, err, c.Now())
+}
+
+// BeginHold starts the hold span, and returns the context for the callback.
+func (c *Call) BeginHold() context.Context {
+	ctx := c.parent
+	if c.traced {
+		if !trace.SpanContextFromContext(ctx).IsValid() {
+			ctx = trace.ContextWithSpan(ctx, c.wait) // so that the two share a trace
+		}
+		ctx, c.hold = c.in.tracer.Start(ctx, HoldSpan) //nolint:spancheck // EndHold ends it
+		c.holding.Store(true)
+	}
+	c.beginPhase(c.in.hold)
+	return ctx
+}
+
+// Now returns the time, or zero if nothing would record it.
+func (c *Call) Now() time.Time {
+	if c.began.IsZero() && !c.Recording() {
+		return time.Time{}
+	}
+	return time.Now()
+}
+
+// EndHold ends the hold span at a time from Now, taken before the lock was
+// released so that the span never overlaps its successor's.
+func (c *Call) EndHold(ending Ending, err error, at time.Time) {
+	if c.Recording() {
+		c.finish(c.hold, ending, err)
+		c.hold.End(trace.WithTimestamp(at))
+	}
+	c.endPhase(c.in.hold, ending, err, at)
+}
+
+func (c *Call) finish(span trace.Span, ending Ending, err error) {
+	span.SetAttributes(Key.String(c.subject.Key), Mode.String(c.subject.Mode), Outcome.String(string(ending)))
+	if c.subject.Label != "" {
+		span.SetAttributes(Label.String(text(c.subject.Label)))
+	}
+	if err != nil {
+		span.SetAttributes(ErrorType.String(string(ending)))
+		span.SetStatus(codes.Error, text(err.Error()))
+	}
+}
+
+// text keeps one bad byte from making an exporter drop its whole batch.
+func text(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
+
+func (c *Call) beginPhase(p phase) {
+	c.began = time.Time{}
+	if p.duration.Enabled(c.parent) {
+		c.began = time.Now()
+	}
+	c.counted = p.current.Enabled(c.parent)
+	if c.counted {
+		p.current.Add(c.parent, 1, metric.WithAttributes(c.metricLabels()...))
+	}
+}
+
+func (c *Call) endPhase(p phase, ending Ending, err error, at time.Time) {
+	if c.counted {
+		p.current.Add(c.parent, -1, metric.WithAttributes(c.metricLabels()...))
+	}
+	if c.began.IsZero() {
+		return
+	}
+	labels := append(c.metricLabels(), Outcome.String(string(ending)))
+	if err != nil {
+		labels = append(labels, ErrorType.String(string(ending)))
+	}
+	p.duration.Record(c.parent, at.Sub(c.began).Seconds(), metric.WithAttributes(labels...))
+}
+
+func (c *Call) metricLabels() []attribute.KeyValue {
+	labels := append(make([]attribute.KeyValue, 0, 4), Mode.String(c.subject.Mode))
+	if c.keyName != "" {
+		labels = append(labels, KeyName.String(c.keyName))
+	}
+	return labels
+}

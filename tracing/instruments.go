@@ -1,0 +1,83 @@
+package tracing
+
+import (
+	"context"
+	"errors"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+)
+
+// In seconds: from a hold on a shared node to a long migration.
+var buckets = []float64{0.0001, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800}
+
+// Config says where telemetry goes. The providers default to the global ones.
+type Config struct {
+	TracerProvider trace.TracerProvider
+	MeterProvider  metric.MeterProvider
+	KeyName        func(key string) string // if set, metrics carry its result as KeyName
+}
+
+// Instruments are the tracer and the meters of one Guard.
+type Instruments struct {
+	tracer     trace.Tracer
+	keyName    func(string) string
+	wait, hold phase
+	losses     metric.Int64Counter
+	sessions   metric.Registration
+}
+
+// phase measures either waiting or holding.
+type phase struct {
+	duration metric.Float64Histogram
+	current  metric.Int64UpDownCounter
+}
+
+// New makes the instruments. Each collection of metrics calls connected.
+func New(config Config, connected func() bool) (*Instruments, error) {
+	if config.TracerProvider == nil {
+		config.TracerProvider = otel.GetTracerProvider()
+	}
+	if config.MeterProvider == nil {
+		config.MeterProvider = otel.GetMeterProvider()
+	}
+	meter := config.MeterProvider.Meter(Scope)
+	in := &Instruments{tracer: config.TracerProvider.Tracer(Scope), keyName: config.KeyName}
+
+	var errs [4]error
+	in.wait, errs[0] = newPhase(meter, WaitMetric, WaitersMetric, "waiting for")
+	in.hold, errs[1] = newPhase(meter, HoldMetric, HoldersMetric, "holding")
+	in.losses, errs[2] = meter.Int64Counter(LossesMetric, metric.WithUnit("{hold}"),
+		metric.WithDescription("Holds whose lock was lost."))
+	in.sessions, errs[3] = observeSession(meter, connected)
+	return in, errors.Join(errs[:]...)
+}
+
+func newPhase(meter metric.Meter, durationName, currentName, doing string) (phase, error) {
+	duration, durationErr := meter.Float64Histogram(durationName, metric.WithUnit("s"),
+		metric.WithDescription("Time spent "+doing+" a lock."), metric.WithExplicitBucketBoundaries(buckets...))
+	current, currentErr := meter.Int64UpDownCounter(currentName, metric.WithUnit("{call}"),
+		metric.WithDescription("Calls now "+doing+" a lock."))
+	return phase{duration, current}, errors.Join(durationErr, currentErr)
+}
+
+func observeSession(meter metric.Meter, connected func() bool) (metric.Registration, error) {
+	sessions, err := meter.Int64ObservableUpDownCounter(SessionsMetric, metric.WithUnit("{session}"),
+		metric.WithDescription("Guards by the state of their connection."))
+	if err != nil {
+		return nil, err
+	}
+	return meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		var up int64
+		if connected() {
+			up = 1
+		}
+		o.ObserveInt64(sessions, up, metric.WithAttributes(SessionState.String("connected")))
+		o.ObserveInt64(sessions, 1-up, metric.WithAttributes(SessionState.String("disconnected")))
+		return nil
+	}, sessions)
+}
+
+// Close stops reporting the session's state.
+func (in *Instruments) Close() error { return in.sessions.Unregister() }

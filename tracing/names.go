@@ -1,0 +1,75 @@
+// Package tracing turns waits and holds into OpenTelemetry spans and metrics.
+// Programs need it only for the names, to write queries, samplers and views.
+package tracing
+
+import "go.opentelemetry.io/otel/attribute"
+
+// Scope is the instrumentation scope of the spans and metrics.
+const Scope = "github.com/zkguard/zkguard"
+
+// Span names.
+const (
+	WaitSpan = "zkguard.wait"
+	HoldSpan = "zkguard.hold"
+)
+
+// Attributes of spans. Metrics carry only Mode, Outcome, ErrorType and KeyName.
+const (
+	Key       attribute.Key = "zkguard.key"
+	Keys      attribute.Key = "zkguard.keys" // of a WithAll, whose Key is the first of them
+	KeyName   attribute.Key = "zkguard.key_name"
+	Mode      attribute.Key = "zkguard.mode"
+	Label     attribute.Key = "zkguard.label"
+	Outcome   attribute.Key = "zkguard.outcome"
+	Token     attribute.Key = "zkguard.token"
+	ErrorType attribute.Key = "error.type"
+
+	BlockerService attribute.Key = "zkguard.blocker.service"
+	BlockerHost    attribute.Key = "zkguard.blocker.host"
+	BlockerPID     attribute.Key = "zkguard.blocker.pid"
+	BlockerLabel   attribute.Key = "zkguard.blocker.label"
+	BlockerMode    attribute.Key = "zkguard.blocker.mode"
+	BlockerNode    attribute.Key = "zkguard.blocker.node"
+	BlockerTraceID attribute.Key = "zkguard.blocker.trace_id"
+
+	// SessionState is "connected" or "disconnected", on SessionsMetric.
+	SessionState attribute.Key = "zkguard.session.state"
+)
+
+// Span events. Each carries the Key that it concerns.
+const (
+	EventAcquired    = "zkguard.acquired" // one for each key of a WithAll
+	EventLost        = "zkguard.lost"
+	EventReconnected = "zkguard.reconnected"
+	EventRequeued    = "zkguard.requeued"
+	EventDowngraded  = "zkguard.downgraded"
+	EventRevoked     = "zkguard.revoked"
+)
+
+// Metric names.
+const (
+	WaitMetric     = "zkguard.wait.duration"
+	HoldMetric     = "zkguard.hold.duration"
+	WaitersMetric  = "zkguard.waiters"
+	HoldersMetric  = "zkguard.holders"
+	LossesMetric   = "zkguard.losses"
+	SessionsMetric = "zkguard.sessions"
+)
+
+// Ending is a value of the Outcome attribute and, for an error, of ErrorType.
+type Ending string
+
+// How a wait or a hold can end.
+const (
+	Acquired    Ending = "acquired"
+	Released    Ending = "released"
+	Busy        Ending = "busy"
+	Cancelled   Ending = "cancelled"
+	Unavailable Ending = "unavailable"
+	Closed      Ending = "closed"
+	Upgrade     Ending = "upgrade"
+	Lost        Ending = "lost"
+	Revoked     Ending = "revoked"
+	Panicked    Ending = "panicked"
+	Failed      Ending = "failed"
+)
