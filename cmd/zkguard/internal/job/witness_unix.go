@@ -1,0 +1,34 @@
+//go:build linux || darwin
+
+package job
+
+import (
+	"fmt"
+	"os/exec"
+	"syscall"
+)
+
+// startWitness puts an idle process in the job. sawSignal ends it and reports
+// whether it had been sent a signal.
+//
+// The command gets a signal for the whole job, such as Ctrl-C, by itself, and many
+// programs take a second one as an order to skip their clean-up. Go does not say
+// whom a signal was meant for, but a bystander gets it only if the job did.
+// Without /bin/sh there is no witness, and every signal is forwarded.
+func startWitness() (sawSignal func() bool) {
+	script := "trap 'exit 1'"
+	for _, s := range forwarded {
+		script += fmt.Sprintf(" %d", s)
+	}
+	cmd := exec.Command("/bin/sh", "-c", script+"; read _; exit 0")
+	cmd.Env = []string{}
+	stdin, err := cmd.StdinPipe()
+	if err != nil || cmd.Start() != nil {
+		return func() bool { return false }
+	}
+	return func() bool {
+		_ = cmd.Process.Signal(syscall.SIGCONT) // It may have been stopped with the job.
+		_ = stdin.Close()
+		return cmd.Wait() != nil
+	}
+}

@@ -1,0 +1,82 @@
+// Zkguard runs a command under a ZooKeeper lock, and shows who holds a lock.
+//
+//	zkguard run db/migrations -- goose up
+//	zkguard status
+//	zkguard revoke db/migrations
+//
+// See "zkguard --help" and docs/cli.md.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+func main() {
+	os.Exit(report(rootCommand().Execute()))
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "zkguard",
+		Short: "Run a command under a ZooKeeper lock, and see who holds it",
+		Example: `  export ZKGUARD_DSN=zk://zk1,zk2,zk3/myapp/locks
+  zkguard run db/migrations -- goose up
+  zkguard run --shared --wait 30s cache/catalog -- ./report
+  zkguard status
+  zkguard revoke db/migrations`,
+		Version:                    version(),
+		Args:                       cobra.ArbitraryArgs,
+		RunE:                       refuseCommand,
+		SuggestionsMinimumDistance: 2,
+		DisableFlagsInUseLine:      true,
+		SilenceErrors:              true,
+		SilenceUsage:               true,
+	}
+	root.SetFlagErrorFunc(explainFlagError)
+	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
+	var c connection
+	c.addFlags(root)
+	root.AddCommand(runCommand(&c), statusCommand(&c), revokeCommand(&c))
+	return root
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
+
+// refuseCommand says in one line what cobra would say in five.
+func refuseCommand(root *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return errors.New("give a command: run, status or revoke; see zkguard --help")
+	}
+	if similar := root.SuggestionsFor(args[0]); len(similar) > 0 {
+		return fmt.Errorf("unknown command %q; did you mean %s?", args[0], strings.Join(similar, " or "))
+	}
+	return fmt.Errorf("unknown command %q; see zkguard --help", args[0])
+}
+
+func explainFlagError(cmd *cobra.Command, err error) error {
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok {
+		return err
+	}
+	// pflag would quote all of "-psecret".
+	name := "--" + unknown.GetSpecifiedName()
+	if unknown.GetSpecifiedShortnames() != "" {
+		name = name[1:]
+	}
+	if cmd.Name() == "run" {
+		return fmt.Errorf("unknown flag %s; the command's own flags go after --; see zkguard run --help", name)
+	}
+	return fmt.Errorf("unknown flag %s; see %s --help", name, cmd.CommandPath())
+}
