@@ -44,8 +44,9 @@ func (h *hold) attempt(ctx context.Context, opts rwlock.Options) error {
 	h.cancel = cancel
 	h.mu.Unlock()
 
-	rest, err := h.claims, error(nil)
+	rest := h.claims
 	if len(rest) > 1 {
+		var err error
 		if rest, err = tryAll(ctx, rest, opts); err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@ package rwlock
 import (
 	"errors"
 	"hash/maphash"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -89,11 +90,11 @@ func (n *node) tryCreate(parents []string, create store.Op) (listing store.Resul
 	case errors.Is(created.Err, store.ErrNoNode):
 		// Creating an ancestor that exists can be denied too, so the refusal
 		// that counts is the last one before the path breaks off.
-		for i := len(parents) - 1; i >= 0; i-- {
+		for i, parent := range slices.Backward(parents) {
 			if err := results[i].Err; err == nil || errors.Is(err, store.ErrExists) {
 				break
 			} else if !errors.Is(err, store.ErrNoNode) {
-				return listing, n.unlessPresent(parents[i], err)
+				return listing, n.unlessPresent(parent, err)
 			}
 		}
 	}

@@ -47,13 +47,16 @@ func (p Participant) String() string {
 	if p.Service != "" {
 		text += fmt.Sprintf(" of %q (pid %d)", p.Service, p.PID)
 	}
-	for _, part := range [...][2]string{{" on", p.Host}, {", label", p.Label}, {", trace", p.TraceID()}} {
-		if part[1] != "" {
-			text += fmt.Sprintf("%s %q", part[0], part[1])
-		}
-	}
-	if p.Host == "" {
+	if p.Host != "" {
+		text += fmt.Sprintf(" on %q", p.Host)
+	} else {
 		text += fmt.Sprintf(" at %q", p.Node)
+	}
+	if p.Label != "" {
+		text += fmt.Sprintf(", label %q", p.Label)
+	}
+	if id := p.TraceID(); id != "" {
+		text += fmt.Sprintf(", trace %q", id)
 	}
 	return text
 }

@@ -41,8 +41,12 @@ func (c *Call) BeginWait(ctx context.Context, in *Instruments, subject Subject) 
 	if in.keyName != nil {
 		c.keyName = in.keyName(subject.Key)
 	}
-	_, c.wait = in.tracer.Start(ctx, WaitSpan) //nolint:spancheck // EndWait ends it
-	c.traced = c.wait.IsRecording() || c.wait.SpanContext().SpanID() != trace.SpanContextFromContext(ctx).SpanID()
+	// Untraced, the caller's span stands in, so that its trace is still named to those who wait.
+	caller := trace.SpanFromContext(ctx)
+	if c.wait = caller; !in.awaitsSDK() || caller.IsRecording() {
+		_, c.wait = in.tracer.Start(ctx, WaitSpan)
+		c.traced = c.wait.SpanContext().SpanID() != caller.SpanContext().SpanID()
+	}
 	c.beginPhase(in.wait)
 }
 
@@ -90,7 +94,7 @@ func (c *Call) BeginHold() context.Context {
 		if !trace.SpanContextFromContext(ctx).IsValid() {
 			ctx = trace.ContextWithSpan(ctx, c.wait) // so that the two share a trace
 		}
-		ctx, c.hold = c.in.tracer.Start(ctx, HoldSpan) //nolint:spancheck // EndHold ends it
+		ctx, c.hold = c.in.tracer.Start(ctx, HoldSpan)
 		c.holding.Store(true)
 	}
 	c.beginPhase(c.in.hold)

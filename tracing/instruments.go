@@ -3,6 +3,7 @@ package tracing
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/metric"
@@ -21,7 +22,9 @@ type Config struct {
 
 // Instruments are the tracer and the meters of one Guard.
 type Instruments struct {
-	tracer     trace.Tracer
+	tracer trace.Tracer
+	// standIn is the provider, if it is the one that OpenTelemetry hands out until an SDK is installed.
+	standIn    trace.TracerProvider
 	keyName    func(string) string
 	wait, hold phase
 	losses     metric.Int64Counter
@@ -44,6 +47,9 @@ func New(config Config, connected func() bool) (*Instruments, error) {
 	}
 	meter := config.MeterProvider.Meter(Scope)
 	in := &Instruments{tracer: config.TracerProvider.Tracer(Scope), keyName: config.KeyName}
+	if fmt.Sprintf("%T", config.TracerProvider) == "*global.tracerProvider" {
+		in.standIn = config.TracerProvider
+	}
 
 	var errs [4]error
 	in.wait, errs[0] = newPhase(meter, WaitMetric, WaitersMetric, "waiting for")
@@ -77,6 +83,12 @@ func observeSession(meter metric.Meter, connected func() bool) (metric.Registrat
 		o.ObserveInt64(sessions, 1-up, metric.WithAttributes(SessionState.String("disconnected")))
 		return nil
 	}, sessions)
+}
+
+// awaitsSDK reports whether spans would go nowhere. Starting one all the same
+// costs nearly as many allocations as the rest of a hold.
+func (in *Instruments) awaitsSDK() bool {
+	return in.standIn != nil && in.standIn == otel.GetTracerProvider()
 }
 
 // Close stops reporting the session's state.

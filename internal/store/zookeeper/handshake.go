@@ -66,7 +66,7 @@ func (s *Store) dial(ctx context.Context, host, address string) (net.Conn, error
 
 // establish may return a connection along with an error; the caller closes it.
 func (s *Store) establish(socket net.Conn, address string) (*conn, error) {
-	ask := greeting{TimeoutMillis: int32(s.config.SessionTimeout.Milliseconds()), PasswordSize: passwordSize} //nolint:gosec // at most a day
+	ask := greeting{TimeoutMillis: int32(s.config.SessionTimeout.Milliseconds()), PasswordSize: passwordSize}
 	resumed := s.session != nil
 	if resumed {
 		ask.Session, ask.Password = s.session.id, s.session.password
@@ -120,7 +120,7 @@ func handshake(socket net.Conn, ask greeting) (granted greeting, frame []byte, e
 		LastZxid       int64
 		Greeting       greeting
 	}{Greeting: ask}
-	request.Size = int32(binary.Size(request) - 4) //nolint:gosec // a small constant
+	request.Size = int32(binary.Size(request) - 4)
 	if err := binary.Write(socket, binary.BigEndian, request); err != nil {
 		// A server that refuses a certificate hangs up early; its alert says more.
 		if _, alert := socket.Read(make([]byte, 1)); isRefusal(alert) {

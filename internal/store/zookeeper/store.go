@@ -77,7 +77,7 @@ func (s *Store) run(ctx context.Context) {
 			continue
 		}
 		select {
-		case <-time.After(backoff/2 + rand.N(backoff/2)): //nolint:gosec // jitter
+		case <-time.After(backoff/2 + rand.N(backoff/2)):
 		case <-ctx.Done():
 		}
 		backoff = min(2*backoff, longestBackoff)

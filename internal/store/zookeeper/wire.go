@@ -126,7 +126,7 @@ func (w *wire) readFrame() error {
 	default:
 		w.awaitMu.Lock()
 		if r := w.awaited[xid]; r != nil {
-			r.zxid.Store(int64(binary.BigEndian.Uint64(w.frame[8:]))) //nolint:gosec // signed on the wire
+			r.zxid.Store(int64(binary.BigEndian.Uint64(w.frame[8:])))
 			delete(w.awaited, xid)
 		}
 		w.awaitMu.Unlock()
@@ -204,5 +204,5 @@ func (*wire) SetReadDeadline(time.Time) error  { return nil }
 func (*wire) SetWriteDeadline(time.Time) error { return nil }
 
 func int32At(frame []byte, offset int) int32 {
-	return int32(binary.BigEndian.Uint32(frame[offset:])) //nolint:gosec // signed on the wire
+	return int32(binary.BigEndian.Uint32(frame[offset:]))
 }
