@@ -67,10 +67,15 @@ func (c *conn) serve(client net.Conn) {
 	p := c.proxy
 	p.mu.Lock()
 	c.awaitOpen(ToServer)
-	target := p.target
+	target, redials, pause := p.target, p.redials, p.redialPause
 	p.mu.Unlock()
 
-	server, err := new(net.Dialer).DialContext(c.ctx, "tcp", target)
+	var dialer net.Dialer
+	server, err := dialer.DialContext(c.ctx, "tcp", target)
+	for ; err != nil && redials > 0 && c.ctx.Err() == nil; redials-- {
+		time.Sleep(pause)
+		server, err = dialer.DialContext(c.ctx, "tcp", target)
+	}
 	p.mu.Lock()
 	if err != nil {
 		c.abort()

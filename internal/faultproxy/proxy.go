@@ -40,6 +40,9 @@ type Proxy struct {
 	greeting struct{ old, replacement string }
 	cut      *armedCut
 	requests []Request
+
+	redials     int
+	redialPause time.Duration
 }
 
 // New is Start for a proxy that lasts as long as the test.
@@ -123,6 +126,14 @@ func (p *Proxy) Retarget(target string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.target = target
+}
+
+// Redial makes the proxy try again, that many times, when its target refuses a connection. It is for a client
+// that would retry a refusal itself, but not the reset that is all a proxy can give once it has accepted.
+func (p *Proxy) Redial(times int, pause time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.redials, p.redialPause = times, pause
 }
 
 // RewriteGreeting replaces text in the first bytes that each client sends.

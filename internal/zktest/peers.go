@@ -2,6 +2,7 @@ package zktest
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/zkguard/zkguard/internal/faultproxy"
 )
@@ -57,6 +58,9 @@ func (c *Cluster) configurePeers(proxied bool) ([][]string, error) {
 				if err != nil {
 					return nil, err
 				}
+				// A follower often calls before its new leader listens. Refused, it retries like this;
+				// reset, it leaves the ensemble without a quorum for a whole initLimit.
+				quorum.Redial(4, 100*time.Millisecond)
 				election, err := c.addLink(from, to, addrs.election)
 				if err != nil {
 					return nil, err
