@@ -1,4 +1,4 @@
-.PHONY: test lint deps
+.PHONY: test lint soak deps
 
 # Tests mostly wait on servers, so more of them run at once than there are cores.
 test: deps
@@ -7,6 +7,10 @@ test: deps
 lint:
 	go vet ./...
 	scripts/golangci-lint.sh run ./...
+
+# About ten minutes. SOAK passes flags: make soak SOAK='-only=history -seed=7', or SOAK=-h to list them.
+soak: deps
+	go run ./internal/chaos $(SOAK)
 
 deps:
 	@scripts/deps.sh

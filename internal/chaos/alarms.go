@@ -1,10 +1,12 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"log"
+	"log/slog"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -104,8 +106,15 @@ func (f *failover) measure(seed uint64, trials int) error {
 func (f *failover) try(e ensemble) (lost int, err error) {
 	var holds []*zkguard.Hold
 	var granted time.Duration
+	var story bytes.Buffer
+	logger := slog.New(slog.NewTextHandler(&story, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	defer func() { // once the Guards are closed
+		if lost > 0 {
+			log.Printf("%s cost holds:\n%s", f.name, &story)
+		}
+	}()
 	for i := range guardsPerTrial {
-		g, err := zkguard.Open("zk://" + e.clientLinks.Addr() + root)
+		g, err := zkguard.Open("zk://"+e.clientLinks.Addr()+root, zkguard.WithLogger(logger.With("guard", i)))
 		if err != nil {
 			return 0, err
 		}
@@ -124,6 +133,7 @@ func (f *failover) try(e ensemble) (lost int, err error) {
 	if err != nil {
 		return 0, err
 	}
+	logger.Info("failover begins", "leader", e.clientLinks[slices.Index(e.Servers, leader)].Addr())
 	if err := f.begin(e, slices.Index(e.Servers, leader)); err != nil {
 		return 0, err
 	}

@@ -46,6 +46,9 @@ var sharedClaims = []claim{
 	locking("mutex"), leasing(1), leasing(2),
 }
 
+// batons have one caller in each worker, so they change Guard at nearly every hold.
+var batons = []claim{writing("baton/a"), writing("baton/b"), locking("baton/c")}
+
 // home is a key that others seldom want, so that it gets hot and its node is retained.
 func home(worker int) string { return fmt.Sprint("home/", worker) }
 
@@ -83,6 +86,9 @@ func (w *worker) startShift(round int) *shift {
 		repeat(func(rng *rand.Rand) { s.challenge(rng, workers-1) })
 	}
 	repeat(s.revoke)
+	for _, baton := range batons {
+		repeat(func(rng *rand.Rand) { s.pass(rng, baton) })
+	}
 	for range callersPerWorker {
 		repeat(s.stint)
 	}
@@ -115,6 +121,14 @@ func (s *shift) keepPost(rng *rand.Rand) {
 func (s *shift) challenge(rng *rand.Rand, rival int) {
 	s.pause(between(rng, 0, calm/4))
 	s.do(call{claims: []claim{pick(rng, reading, writing)(post(rival))}})
+}
+
+func (s *shift) pass(rng *rand.Rand, baton claim) {
+	c := call{claims: []claim{baton}}
+	if rng.IntN(20) == 0 {
+		c.vary(rng)
+	}
+	s.do(c)
 }
 
 // revoke asks back a busy key, where that races with releases, or a key whose holders stay until they are asked.
