@@ -87,7 +87,7 @@ func readText(flag, path string) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", flag, err)
 	}
-	defer file.Close() //nolint:errcheck // It was only read.
+	defer file.Close()
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", flag, err)

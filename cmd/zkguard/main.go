@@ -44,6 +44,10 @@ func rootCommand() *cobra.Command {
 	var c connection
 	c.addFlags(root)
 	root.AddCommand(runCommand(&c), statusCommand(&c), revokeCommand(&c))
+	// Left alone, a mistyped shell would get the help text as its script, and status 0.
+	root.InitDefaultCompletionCmd()
+	completion, _, _ := root.Find([]string{"completion"})
+	completion.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	return root
 }
 
@@ -66,6 +70,9 @@ func refuseCommand(root *cobra.Command, args []string) error {
 }
 
 func explainFlagError(cmd *cobra.Command, err error) error {
+	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok && invalid.GetFlag().Value.Type() == "int" {
+		return fmt.Errorf("--%s needs a whole number, not %q", invalid.GetFlag().Name, invalid.GetValue())
+	}
 	unknown, ok := errors.AsType[*pflag.NotExistError](err)
 	if !ok {
 		return err

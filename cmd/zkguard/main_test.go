@@ -31,6 +31,12 @@ func TestMain(m *testing.M) {
 type withCluster struct{ *testing.M }
 
 func (m withCluster) Run() int {
+	// Under nohup or "&" the programs under test would inherit these as ignored. A caught signal is not passed on.
+	for _, s := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(s) {
+			signal.Notify(make(chan os.Signal, 1), s)
+		}
+	}
 	var err error
 	if cluster, err = zktest.Start(zktest.Options{TLS: true}); err != nil {
 		log.Fatal(err)

@@ -31,7 +31,7 @@ hold in Go, or a revocable lock in Curator. The lock is never taken by force.`,
 			if err != nil {
 				return err
 			}
-			defer g.Close() //nolint:errcheck // It holds nothing.
+			defer g.Close()
 			return guardError(revoke(cmd.Context(), g, args[0]))
 		},
 	}

@@ -83,24 +83,24 @@ func (r *runner) run(ctx context.Context, c *connection) error {
 	if err != nil {
 		return err
 	}
-	defer g.Close() //nolint:errcheck // It fails only under a running hold.
+	defer g.Close()
 
 	ctx, disarm := r.keeper.Interruptible(ctx)
 	stopAnnouncing := announceWait(ctx, g, r.key)
 	err = r.withLock(ctx, g, func(ctx context.Context, mode zkguard.Mode) error {
 		disarm()
 		stopAnnouncing()
-		return r.execute(ctx, mode, g.Stats().SessionTimeout)
+		return r.execute(ctx, g, mode)
 	})
 	stopAnnouncing()
-	if interrupted, ok := errors.AsType[job.Interrupted](context.Cause(ctx)); ok {
+	if interrupted, ok := errors.AsType[job.SignalError](context.Cause(ctx)); ok {
 		return exit{status: interrupted.Status()}
 	}
 	return r.outcome(err)
 }
 
 // execute returns an error if the command fails, so that the lock's node is retired.
-func (r *runner) execute(ctx context.Context, mode zkguard.Mode, sessionTimeout time.Duration) error {
+func (r *runner) execute(ctx context.Context, g *zkguard.Guard, mode zkguard.Mode) error {
 	if ctx.Err() != nil {
 		return exit{r.conflictStatus, fmt.Errorf("%s: the command was not started: %w", r.key, context.Cause(ctx))}
 	}
@@ -117,7 +117,7 @@ func (r *runner) execute(ctx context.Context, mode zkguard.Mode, sessionTimeout 
 		KillAfter: time.Duration(r.killAfter),
 		Lost:      func() <-chan struct{} { return zkguard.Lost(ctx) },
 		// A loss is told a tenth of the timeout before a successor can enter. Half of that is kept for KILL.
-		LossGrace:    sessionTimeout / 20,
+		LossGrace:    func() time.Duration { return g.Stats().SessionTimeout / 20 },
 		LeaveRunning: r.leaveRunning,
 		Notify:       func(message string) { r.notify(r.key + ": " + message) },
 	})
@@ -134,20 +134,22 @@ func (r *runner) execute(ctx context.Context, mode zkguard.Mode, sessionTimeout 
 func (r *runner) notify(message string) { r.notices.Go(func() { say(message) }) }
 
 func (r *runner) outcome(err error) error {
-	if errors.Is(err, zkguard.ErrLockLost) {
-		return exit{exitLost, fmt.Errorf("%s: the lock was lost; the command may not have finished its work", r.key)}
-	}
-	if ended, ok := errors.AsType[exit](err); ok {
+	ended, ran := errors.AsType[exit](err)
+	lock, ok := errors.AsType[*zkguard.Error](err)
+	switch {
+	case errors.Is(err, zkguard.ErrLockLost):
+		if ok {
+			err = lock.Err // Without the command's own status, which our TERM decided.
+		}
+		return exit{exitLost, fmt.Errorf("%s: %w; the command may not have finished its work", r.key, err)}
+	case ran:
 		return ended
-	}
-	if !errors.Is(err, zkguard.ErrBusy) {
+	case !errors.Is(err, zkguard.ErrBusy):
 		return guardError(err)
-	}
-	if r.conflictStatus == 0 {
+	case r.conflictStatus == 0:
 		return nil // Being turned away is expected, and cron would mail the message.
-	}
-	if busy, ok := errors.AsType[*zkguard.Error](err); ok && busy.Blocker != nil {
-		err = fmt.Errorf("%s: not acquired: behind %s", r.key, describe(*busy.Blocker))
+	case ok && lock.Blocker != nil:
+		err = fmt.Errorf("%s: not acquired: behind %s", r.key, describe(*lock.Blocker))
 	}
 	return exit{r.conflictStatus, err}
 }

@@ -36,7 +36,7 @@ func TestLossEndsEveryProcessBeforeTheSuccessorEnters(t *testing.T) {
 	link.Silence()
 	entersAlone()
 	p.expect("got TERM\n")
-	p.expect("zkguard: k: the lock was lost")
+	p.expect("zkguard: k: lock lost")
 	p.wantEnd("exit status 74")
 }
 
@@ -99,6 +99,22 @@ func TestKillingTheKeeperKillsEveryProcessButTheShellsOwn(t *testing.T) {
 	p.expect("zkguard: the process that held the lock died")
 	p.send("here\n")
 	p.expect("still here\n")
+}
+
+func TestKillingUsByNameSparesTheKeeper(t *testing.T) {
+	f := newFixture(t)
+	p := f.run(stubborn)
+	entersAlone := f.successor()
+	// What pkill would do, to these two processes alone.
+	for _, pid := range []int{f.keeper(p), p.pid} {
+		name, err := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
+		check(t, err)
+		if strings.Contains(string(name), "zkguard") {
+			f.freeze(p.pid)
+			f.kill(pid, syscall.SIGKILL)
+		}
+	}
+	entersAlone()
 }
 
 func TestKillingBothOfUsKillsTheCommand(t *testing.T) {

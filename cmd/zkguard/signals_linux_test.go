@@ -58,7 +58,7 @@ func TestASignalEndsAWait(t *testing.T) {
 		t.Run(s.String(), func(t *testing.T) {
 			f := newFixture(t)
 			f.hold()
-			p := f.start("env", "--default-signal", "zkguard", "run", "k", "--", "echo", "ran")
+			p := f.start("zkguard", "run", "k", "--", "echo", "ran")
 			check(t, cluster.WaitEphemerals(f.root, 2))
 			f.kill(p.pid, s)
 			p.wantEnd(end)
@@ -84,7 +84,7 @@ const prompt = "PROMPT> "
 // terminal starts an interactive shell, with job control, on a pseudo-terminal.
 func (f *fixture) terminal() *program {
 	f.env = append(f.env, "PS1="+prompt, "TERM=dumb", "HISTFILE=")
-	cmd := f.command("env", "--default-signal", "bash", "--norc", "--noediting", "-i")
+	cmd := f.command("bash", "--norc", "--noediting", "-i")
 	tty, err := pty.Start(cmd)
 	check(f, err)
 	shell := f.adopt(cmd, tty, tty)

@@ -34,8 +34,8 @@ func statusCommand(c *connection) *cobra.Command {
 		Short: "Show who holds a lock and who waits",
 		Long: `Show who holds a lock and who waits, in the order of the queue.
 
-With no key, show every key that has a holder or a waiter. AGE counts from when
-a node joined the queue.`,
+With no key, show every key that has a holder or a waiter. AGE is how long
+each has held or waited.`,
 		Example: `  zkguard status
   zkguard status db/migrations --watch
   zkguard status --recursive cache
@@ -55,7 +55,7 @@ a node joined the queue.`,
 			if err != nil {
 				return err
 			}
-			defer g.Close() //nolint:errcheck // It holds nothing.
+			defer g.Close()
 			return s.show(cmd.Context(), g)
 		},
 	}
@@ -140,7 +140,7 @@ func (c *connection) completeKey(cmd *cobra.Command, args []string, typed string
 	if err != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	defer g.Close() //nolint:errcheck // It holds nothing.
+	defer g.Close()
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
 	keys, _ := g.List(ctx, typed[:max(0, strings.LastIndex(typed, "/"))])

@@ -39,6 +39,7 @@ func Split() (keeper *Keeper, status int, err error) {
 		return nil, status, err
 	}
 	syscall.CloseOnExec(fd)
+	nameKeeper()
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // A closed stderr must not kill the keeper.
 	keeper = newKeeper()
 	go keeper.listen(os.NewFile(uintptr(fd), "link"))
@@ -108,7 +109,7 @@ func startKeeper() (pid int, link *os.File, err error) {
 	if err := syscall.Pipe(pipe[:]); err != nil {
 		return 0, nil, err
 	}
-	defer syscall.Close(pipe[0]) //nolint:errcheck // Nothing was written through it.
+	defer syscall.Close(pipe[0])
 	syscall.CloseOnExec(pipe[1])
 	cmd := exec.Cmd{
 		Path: self, Args: os.Args, Env: append(os.Environ(), linkVariable+"="+strconv.Itoa(pipe[0])),

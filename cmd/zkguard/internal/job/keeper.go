@@ -34,13 +34,13 @@ type delivery struct {
 	toJob  bool // the whole job got it, as with Ctrl-C
 }
 
-// Interrupted is the error of a wait that a signal ended.
-type Interrupted struct{ Signal syscall.Signal }
+// SignalError is the error of a wait that a signal ended.
+type SignalError struct{ Signal syscall.Signal }
 
-func (i Interrupted) Error() string { return fmt.Sprintf("signal: %v", i.Signal) }
+func (e SignalError) Error() string { return fmt.Sprintf("signal: %v", e.Signal) }
 
 // Status is the exit status that a shell would report.
-func (i Interrupted) Status() int { return signalStatus(i.Signal) }
+func (e SignalError) Status() int { return signalStatus(e.Signal) }
 
 func signalStatus(s syscall.Signal) int { return 128 + int(s) }
 
@@ -72,7 +72,7 @@ func asksToStop(s syscall.Signal) bool {
 }
 
 // Interruptible returns a context for the wait before Run, which a signal ends
-// with an Interrupted as its cause. Once disarm has returned, signals are kept for Run.
+// with a SignalError as its cause. Once disarm has returned, signals are kept for Run.
 func (k *Keeper) Interruptible(parent context.Context) (ctx context.Context, disarm func()) {
 	ctx, cancel := context.WithCancelCause(parent)
 	disarmed := make(chan struct{})
@@ -81,10 +81,10 @@ func (k *Keeper) Interruptible(parent context.Context) (ctx context.Context, dis
 			select {
 			case d := <-k.signals:
 				if asksToStop(d.signal) {
-					cancel(Interrupted{d.signal})
+					cancel(SignalError{d.signal})
 				}
 			case <-k.orphaned:
-				cancel(Interrupted{syscall.SIGKILL})
+				cancel(SignalError{syscall.SIGKILL})
 				<-disarmed
 				return
 			case <-disarmed:

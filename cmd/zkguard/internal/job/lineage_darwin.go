@@ -20,6 +20,8 @@ type lineage struct {
 
 func adoptOrphans() error { return nil }
 
+func nameKeeper() {}
+
 func dieWithParent() *syscall.SysProcAttr { return nil }
 
 // follow keeps looking at the process table until awaitOrphans has found no member in it.

@@ -17,6 +17,9 @@ func adoptOrphans() error {
 	return os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
 }
 
+// nameKeeper keeps "pkill -9 zkguard" from killing both the front and the one process that could clear up after it.
+func nameKeeper() { _ = os.WriteFile("/proc/self/comm", []byte("lock-keeper"), 0) }
+
 func dieWithParent() *syscall.SysProcAttr { return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} }
 
 // follow has nothing to wait for: a process without children has no descendants.

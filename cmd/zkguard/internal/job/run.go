@@ -31,7 +31,7 @@ type Command struct {
 	// Lost checks the lock and returns the channel that its loss closes. KILL
 	// comes at most LossGrace after the last check that found the lock held.
 	Lost      func() <-chan struct{}
-	LossGrace time.Duration
+	LossGrace func() time.Duration
 
 	// LeaveRunning lets the processes that a successful command leaves behind go on.
 	LeaveRunning bool
@@ -76,7 +76,7 @@ type run struct {
 }
 
 func (r *run) supervise(k *Keeper) {
-	check := time.NewTicker(max(r.LossGrace/checksPerGrace, time.Millisecond))
+	check := time.NewTicker(max(r.LossGrace()/checksPerGrace, time.Millisecond))
 	defer check.Stop()
 	var lingered <-chan time.Time
 	lost, revoked, orphaned := r.Lost(), r.Revoked, k.orphaned
@@ -86,7 +86,7 @@ func (r *run) supervise(k *Keeper) {
 			r.checkLock()
 		case <-lost:
 			lost = nil
-			r.stop(min(r.KillAfter, r.LossGrace-elapsed(r.heldAt)))
+			r.stop(min(r.KillAfter, r.LossGrace()-elapsed(r.heldAt)))
 		case <-revoked:
 			revoked = nil
 			r.stop(r.KillAfter)

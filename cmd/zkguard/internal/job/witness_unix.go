@@ -3,8 +3,8 @@
 package job
 
 import (
-	"fmt"
 	"os/exec"
+	"strconv"
 	"syscall"
 )
 
@@ -16,11 +16,10 @@ import (
 // whom a signal was meant for, but a bystander gets it only if the job did.
 // Without /bin/sh there is no witness, and every signal is forwarded.
 func startWitness() (sawSignal func() bool) {
-	script := "trap 'exit 1'"
+	cmd := exec.Command("/bin/sh", "-c", `trap 'exit 1' "$@"; read _; exit 0`, "sh")
 	for _, s := range forwarded {
-		script += fmt.Sprintf(" %d", s)
+		cmd.Args = append(cmd.Args, strconv.Itoa(int(s)))
 	}
-	cmd := exec.Command("/bin/sh", "-c", script+"; read _; exit 0")
 	cmd.Env = []string{}
 	stdin, err := cmd.StdinPipe()
 	if err != nil || cmd.Start() != nil {
