@@ -16,15 +16,17 @@ import (
 // whom a signal was meant for, but a bystander gets it only if the job did.
 // Without /bin/sh there is no witness, and every signal is forwarded.
 func startWitness() (sawSignal func() bool) {
-	cmd := exec.Command("/bin/sh", "-c", `trap 'exit 1' "$@"; read _; exit 0`, "sh")
+	cmd := exec.Command("/bin/sh", "-c", `trap 'exit 1' "$@"; echo; read _; exit 0`, "sh")
 	for _, s := range forwarded {
 		cmd.Args = append(cmd.Args, strconv.Itoa(int(s)))
 	}
 	cmd.Env = []string{}
-	stdin, err := cmd.StdinPipe()
-	if err != nil || cmd.Start() != nil {
+	stdin, inErr := cmd.StdinPipe()
+	stdout, outErr := cmd.StdoutPipe()
+	if inErr != nil || outErr != nil || cmd.Start() != nil {
 		return func() bool { return false }
 	}
+	_, _ = stdout.Read(make([]byte, 1)) // Wait for the trap: bash drops signals while it starts.
 	return func() bool {
 		_ = cmd.Process.Signal(syscall.SIGCONT) // It may have been stopped with the job.
 		_ = stdin.Close()
