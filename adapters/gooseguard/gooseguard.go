@@ -1,0 +1,71 @@
+// Package gooseguard runs goose migrations under a write lock, so that replicas that start together apply each once.
+package gooseguard
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"io/fs"
+
+	"github.com/pressly/goose/v3"
+	"github.com/pressly/goose/v3/database"
+
+	"github.com/zkguard/zkguard"
+	"github.com/zkguard/zkguard/adapters/internal/hold"
+	"github.com/zkguard/zkguard/adapters/internal/migration"
+)
+
+// ErrStaleFence means that the database has seen a greater token than a live holder's, as happens when tokens start
+// again on mem:// or a rebuilt ensemble. The error's text has the statement that resets the lock's row.
+var ErrStaleFence = hold.ErrStaleFence
+
+// Migrations are the arguments of goose.NewProvider.
+type Migrations struct {
+	Dialect goose.Dialect
+	DB      *sql.DB
+	FS      fs.FS
+	// TableName is the version table, if it is not goose's default.
+	TableName string
+	// Options are any of goose's but WithStore, WithTableName and its lockers.
+	Options []goose.ProviderOption
+	// WithoutFence leaves only the lock. Databases other than PostgreSQL, MySQL and MariaDB need it.
+	WithoutFence bool
+}
+
+// Up applies the pending migrations under the write lock on key, and returns those that this call applied.
+// After a cancellation or a loss of the lock no further migration starts, and the result is an error.
+func Up(ctx context.Context, g *zkguard.Guard, key string, m Migrations, opts ...zkguard.LockOption) ([]*goose.MigrationResult, error) {
+	var applied []*goose.MigrationResult
+	err := Run(ctx, g, key, m, func(ctx context.Context, p *goose.Provider) (err error) {
+		applied, err = p.Up(ctx)
+		if partial, ok := errors.AsType[*goose.PartialError](err); ok {
+			applied = partial.Applied
+		}
+		return err
+	}, opts...)
+	return applied, err
+}
+
+// Run is Up for any other use of a provider, such as UpTo or Down. The provider works only until fn returns.
+func Run(ctx context.Context, g *zkguard.Guard, key string, m Migrations, fn func(context.Context, *goose.Provider) error, opts ...zkguard.LockOption) error {
+	if fn == nil {
+		return errors.New("gooseguard: the callback is nil")
+	}
+	if m.Dialect == goose.DialectCustom {
+		return errors.New("gooseguard: Migrations.Dialect is not set")
+	}
+	versions, err := database.NewStore(m.Dialect, cmp.Or(m.TableName, goose.DefaultTablename))
+	if err != nil {
+		return err
+	}
+	job := migration.Job{Guard: g, Key: key, Lock: opts, DB: m.DB, Unfenced: m.WithoutFence, Tool: "goose"}
+	return job.Do(ctx, func(ctx context.Context, run *migration.Run) error {
+		withStore := goose.WithStore(store{versions.(database.StoreExtender), run})
+		provider, err := goose.NewProvider(goose.DialectCustom, run.Gated, m.FS, append([]goose.ProviderOption{withStore}, m.Options...)...)
+		if err != nil {
+			return err
+		}
+		return fn(ctx, provider)
+	})
+}

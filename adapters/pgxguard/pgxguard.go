@@ -1,0 +1,93 @@
+// Package pgxguard runs pgx transactions under a lock, fenced so that a holder that has lost the lock cannot commit
+// after its successor has begun.
+package pgxguard
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/zkguard/zkguard"
+	"github.com/zkguard/zkguard/adapters/internal/fence"
+	"github.com/zkguard/zkguard/adapters/internal/guardtx"
+	"github.com/zkguard/zkguard/adapters/internal/hold"
+)
+
+// Schema creates the fence's table. A DB runs it on first use; run it ahead for a role that may not create tables.
+const Schema = fence.PostgresSchema
+
+// ErrStaleFence means that the database has seen a greater token than a live holder's, as happens when tokens start
+// again on mem:// or a rebuilt ensemble. The error's text has the statement that resets the lock's row.
+var ErrStaleFence = hold.ErrStaleFence
+
+// DB is a pool whose transactions run under locks. It is safe for concurrent use.
+type DB struct{ runner *guardtx.Runner[pgx.Tx] }
+
+// New returns a DB. It connects to nothing, and the caller still closes g and pool.
+func New(g *zkguard.Guard, pool *pgxpool.Pool, opts ...Option) *DB {
+	var lender guardtx.Pool[pgx.Tx]
+	if pool != nil {
+		lender = newPool(pool)
+	}
+	return &DB{guardtx.New(g, lender, opts)}
+}
+
+// WriteTx takes the write lock on key, begins a transaction and runs fn. It commits if fn returns nil and its context
+// is still live, rolls back otherwise, and only then unlocks. fn must not end the transaction itself.
+// An error does not always mean a rollback: ask [OutcomeOf] before you retry.
+//
+// A call with fn's context on the same key and pool joins the transaction, under a savepoint.
+func (db *DB) WriteTx(ctx context.Context, key string, fn func(context.Context, pgx.Tx) error, opts ...zkguard.LockOption) error {
+	return db.runner.Run(ctx, key, true, fn, opts)
+}
+
+// ReadTx is WriteTx under the read lock, in a read-only transaction. Trust what fn read only if it returns nil.
+func (db *DB) ReadTx(ctx context.Context, key string, fn func(context.Context, pgx.Tx) error, opts ...zkguard.LockOption) error {
+	return db.runner.Run(ctx, key, false, fn, opts)
+}
+
+// Option configures a DB. DBs are cheap: make one for each set of options.
+type Option func(*guardtx.Settings)
+
+var isolationLevels = map[sql.IsolationLevel]pgx.TxIsoLevel{
+	sql.LevelDefault:         "",
+	sql.LevelReadUncommitted: pgx.ReadUncommitted,
+	sql.LevelReadCommitted:   pgx.ReadCommitted,
+	sql.LevelRepeatableRead:  pgx.RepeatableRead,
+	sql.LevelSerializable:    pgx.Serializable,
+}
+
+// WithIsolation sets the isolation level. The default is the database's for WriteTx, and REPEATABLE READ for ReadTx.
+func WithIsolation(level pgx.TxIsoLevel) Option {
+	return func(s *guardtx.Settings) {
+		for standard, name := range isolationLevels {
+			if strings.EqualFold(string(name), string(level)) {
+				s.Isolation = standard
+				return
+			}
+		}
+		s.Err = fmt.Errorf("pgxguard: unknown isolation level %q", level)
+	}
+}
+
+// WithoutFence leaves only the lock. A holder that was frozen past its session can then overwrite its successor's work.
+func WithoutFence() Option { return func(s *guardtx.Settings) { s.Unfenced = true } }
+
+// Outcome is what became of a transaction.
+type Outcome = guardtx.Outcome
+
+const (
+	// RolledBack means that nothing was committed, or ever will be.
+	RolledBack = guardtx.RolledBack
+	// Committed means that all was committed, before any successor's transaction began.
+	Committed = guardtx.Committed
+	// Unknown means that COMMIT may have reached the database, and no answer came.
+	Unknown = guardtx.Unknown
+)
+
+// OutcomeOf tells, from what WriteTx returned, what became of its transaction.
+func OutcomeOf(err error) Outcome { return guardtx.OutcomeOf(err) }

@@ -1,0 +1,135 @@
+package dbtest
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"os"
+	"slices"
+	"sync/atomic"
+
+	_ "github.com/go-sql-driver/mysql" // the "mysql" driver
+	_ "github.com/jackc/pgx/v5/stdlib" // the "pgx" driver
+)
+
+// Whether a commit waits for the disk. Benchmarks want that; tests do not.
+const (
+	Durable  Durability = true
+	Volatile Durability = false
+)
+
+// Durability is Durable or Volatile.
+type Durability bool
+
+// SQL is a server that speaks SQL. Its administrator needs no password.
+type SQL struct {
+	*Server
+	admin Database
+}
+
+// Database says how to reach one database.
+type Database struct {
+	Driver, User, Addr, DBName string
+
+	dsnFormat string // takes the user, the address and the name
+}
+
+// DSN is the data source name for the driver.
+func (d Database) DSN() string { return fmt.Sprintf(d.dsnFormat, d.User, d.Addr, d.DBName) }
+
+// Open returns a pool, which the caller closes.
+func (d Database) Open() (*sql.DB, error) { return sql.Open(d.Driver, d.DSN()) }
+
+// Exec runs statements one by one, on a connection of their own.
+func (d Database) Exec(ctx context.Context, statements ...string) error {
+	db, err := d.Open()
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	for _, statement := range statements {
+		if _, err := db.ExecContext(ctx, statement); err != nil {
+			return fmt.Errorf("%s: %w", statement, err)
+		}
+	}
+	return nil
+}
+
+var databases atomic.Int64
+
+// NewDatabase creates an empty database.
+func (s *SQL) NewDatabase(ctx context.Context) (Database, error) {
+	d := s.admin
+	d.DBName = fmt.Sprintf("db%d", databases.Add(1))
+	return d, s.admin.Exec(ctx, "create database "+d.DBName)
+}
+
+func startSQL(name string, admin Database, launch func(*Server) error) (*SQL, error) {
+	server, err := start(name, launch, func(ctx context.Context, s *Server) error {
+		admin.Addr = s.Addr()
+		return admin.Exec(ctx, "select 1")
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &SQL{Server: server, admin: admin}, nil
+}
+
+const postgresDSN = "postgres://%s@%s/%s?sslmode=disable"
+
+// StartPostgres starts PostgreSQL.
+func StartPostgres(durable Durability) (*SQL, error) {
+	admin := Database{Driver: "pgx", User: "postgres", DBName: "postgres", dsnFormat: postgresDSN}
+	return startSQL("PostgreSQL", admin, func(s *Server) error {
+		err := s.prepare("initdb", "--pgdata=data", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
+		if err != nil {
+			return err
+		}
+		return s.serve("QUIT", "postgres", "-D", "data", "-h", "127.0.0.1", "-p", s.portNumber(), "-k", "",
+			"-c", "max_connections=300", "-c", fmt.Sprintf("fsync=%t", durable))
+	})
+}
+
+// StartPgBouncer starts PgBouncer in transaction mode in front of postgres. It rotates its server connections,
+// so that session state goes astray as it does under real traffic.
+func StartPgBouncer(postgres *SQL) (*SQL, error) {
+	admin := postgres.admin
+	admin.dsnFormat += "&default_query_exec_mode=exec" // prepared statements are session state
+	return startSQL("PgBouncer", admin, func(s *Server) error {
+		config := fmt.Sprintf(`[databases]
+* = host=127.0.0.1 port=%s user=postgres
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = %s
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+server_round_robin = 1
+max_client_conn = 500
+`, postgres.portNumber(), s.portNumber())
+		if err := os.WriteFile(s.file("pgbouncer.ini"), []byte(config), 0o600); err != nil {
+			return err
+		}
+		if err := handOver(s.file("pgbouncer.ini")); err != nil {
+			return err
+		}
+		return s.serve("KILL", "pgbouncer", "--quiet", "pgbouncer.ini")
+	})
+}
+
+// StartMariaDB starts MariaDB.
+func StartMariaDB(durable Durability) (*SQL, error) {
+	admin := Database{Driver: "mysql", User: "root", DBName: "mysql", dsnFormat: "%s@tcp(%s)/%s?parseTime=true&multiStatements=true"}
+	return startSQL("MariaDB", admin, func(s *Server) error {
+		flags := []string{"--no-defaults", "--datadir=" + s.file("data"), "--tmpdir=" + s.dir, "--skip-name-resolve", "--innodb-log-file-size=16M"}
+		unsynced := []string{"--debug-no-sync", "--innodb-flush-method=nosync", "--innodb-flush-log-at-trx-commit=0"}
+		install := append([]string{"--auth-root-authentication-method=normal", "--skip-test-db"}, unsynced...)
+		if err := s.prepare("mariadb-install-db", slices.Concat(flags, install)...); err != nil {
+			return err
+		}
+		if !durable {
+			flags = append(flags, unsynced...)
+		}
+		return s.serve("KILL", "mariadbd", append(flags, "--bind-address=127.0.0.1", "--port="+s.portNumber(), "--socket=socket", "--max-connections=300")...)
+	})
+}
