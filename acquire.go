@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/zkguard/zkguard/rwlock"
 	"github.com/zkguard/zkguard/tracing"
@@ -19,9 +20,12 @@ func (h *hold) acquire(ctx context.Context, opts rwlock.Options) error {
 		h.mu.Unlock()
 		interrupted := heard.lost != nil || heard.closing
 		if err == nil && !interrupted {
+			if heard.revoked {
+				h.hearAfresh()
+			}
 			return nil
 		}
-		_ = release(h.claims, false) // nothing ran under them
+		giveBack(ctx, h.claims, opts)
 		if !interrupted {
 			return err
 		}
@@ -51,9 +55,14 @@ func (h *hold) attempt(ctx context.Context, opts rwlock.Options) error {
 			return err
 		}
 	}
+	var longest time.Duration
 	for i := range rest {
+		began := time.Now()
 		if err := rest[i].take(ctx, opts); err != nil {
 			return err
+		}
+		if waited := time.Since(began); waited >= longest {
+			longest, h.slowest = waited, len(h.claims)-len(rest)+i
 		}
 	}
 	for i := range h.claims {
@@ -76,6 +85,30 @@ func tryAll(ctx context.Context, claims []claim, opts rwlock.Options) ([]claim, 
 	if busy < 0 {
 		return nil, nil
 	}
-	_ = release(claims[busy:], false) // nothing ran under them
+	giveBack(ctx, claims[busy:], opts)
 	return claims[busy:], nil
+}
+
+// giveBack ends claims under which nothing ran. Seeing their nodes gone is a
+// courtesy to the next caller, so it adds little to a wait that has a limit.
+func giveBack(ctx context.Context, claims []claim, opts rwlock.Options) {
+	if !opts.Deadline.IsZero() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, 100*time.Millisecond)
+		defer cancel()
+	}
+	_ = release(ctx, claims, false) // a loss harms nobody here
+}
+
+// hearAfresh forgets the revocation of any lock that was given back.
+func (h *hold) hearAfresh() {
+	h.mu.Lock()
+	h.news.revoked = false
+	h.mu.Unlock()
+	for i := range h.claims {
+		top := h.claims[i].outermost
+		top.mu.Lock()
+		h.hear(top.request.Key, top.news)
+		top.mu.Unlock()
+	}
 }

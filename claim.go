@@ -52,8 +52,9 @@ func (c *claim) take(ctx context.Context, opts rwlock.Options) error {
 	return nil
 }
 
-// end gives up the claim, if it was taken. The last of a tree releases the lock.
-func (c *claim) end(failed bool) error {
+// end gives up the claim, if it was taken. The last of a tree releases the lock,
+// and waits for the server while ctx lasts.
+func (c *claim) end(ctx context.Context, failed bool) error {
 	top := c.outermost
 	if top == nil {
 		return nil
@@ -79,7 +80,7 @@ func (c *claim) end(failed bool) error {
 	last := top.refs == 0
 	top.mu.Unlock()
 	if last {
-		return top.handle.Release()
+		return top.handle.ReleaseContext(ctx)
 	}
 	return top.handle.Err()
 }

@@ -18,6 +18,7 @@ type hold struct {
 	options lockOptions
 	claims  []claim // in lock order
 	single  [1]claim
+	slowest int // the claim that was waited for longest
 	call    tracing.Call
 
 	mu      sync.Mutex
@@ -128,7 +129,7 @@ func (h *hold) end(workErr error) error {
 	}
 	h.cancel(nil) // goroutines that the work left behind hear of it before a successor enters
 	ended := h.call.Now()
-	releaseErr := release(h.claims, workErr != nil || interruption != nil)
+	releaseErr := release(context.Background(), h.claims, workErr != nil || interruption != nil)
 	h.traceEnd(workErr, releaseErr, interruption, ended)
 
 	if workErr == nil {
@@ -141,11 +142,11 @@ func (h *hold) end(workErr error) error {
 }
 
 // release ends claims, side by side, and returns the first error.
-func release(claims []claim, failed bool) error {
+func release(ctx context.Context, claims []claim, failed bool) error {
 	if len(claims) == 1 {
-		return claims[0].end(failed)
+		return claims[0].end(ctx, failed)
 	}
-	return cmp.Or(inParallel(claims, func(c *claim) error { return c.end(failed) })...)
+	return cmp.Or(inParallel(claims, func(c *claim) error { return c.end(ctx, failed) })...)
 }
 
 // inParallel lets the requests of many claims share round trips and commits.

@@ -38,6 +38,7 @@ func (h *hold) traceKeys() {
 func (h *hold) traceRefusal(err error) {
 	if failure, ok := errors.AsType[*Error](err); ok && h.call.Recording() {
 		h.call.BlockedBy(failure.Blocker)
+		h.call.FailedAt(failure.Key)
 	}
 	ending := endingOf(err)
 	if ending == tracing.Busy && h.options.noWait {
@@ -49,14 +50,13 @@ func (h *hold) traceRefusal(err error) {
 // traceGrant ends the wait span, and returns a context with the hold span.
 func (h *hold) traceGrant() context.Context {
 	if h.call.Recording() {
-		for i := range h.claims {
+		if c := &h.claims[h.slowest]; c == c.outermost {
+			h.call.BlockedBy(c.handle.Blocker())
+		}
+		// Jaeger searches the attributes of events, but no arrays.
+		for i := 0; len(h.claims) > 1 && i < len(h.claims); i++ {
 			c := &h.claims[i]
-			if c == c.outermost {
-				h.call.BlockedBy(c.handle.Blocker())
-			}
-			if len(h.claims) > 1 { // Jaeger searches the attributes of events, but no arrays
-				h.call.Event(tracing.EventAcquired, c.request.Key, append(c.tokenAttribute(), tracing.Mode.String(c.request.Mode.String()))...)
-			}
+			h.call.Event(tracing.EventAcquired, c.request.Key, append(c.tokenAttribute(), tracing.Mode.String(c.request.Mode.String()))...)
 		}
 	}
 	h.call.EndWait(tracing.Acquired, nil)

@@ -42,7 +42,7 @@ func (b *blame) record(s stint) {
 func (b *blame) blockedBy(p *Participant, now time.Time) {
 	if current, _ := b.remote.who.(*Participant); current != nil {
 		if p != nil && p.Node == current.Node && !p.Since.After(b.remote.from) {
-			if !p.Revoked { // a revocation erases the node's data
+			if !p.Revoked || p.PID != 0 { // Curator's revocation erases the node's data
 				b.remote.who = p
 			}
 			return
@@ -75,14 +75,27 @@ func (b *blame) longest(arrived, now time.Time) party {
 func (l *lane) inTheWay() party {
 	if l.conflicts(l.waiters.first.mode) || l.blame.remote.who != nil {
 		for h := range l.holders {
-			return h
+			if !h.isGate { // who is only waiting for a lease
+				return h
+			}
 		}
 	}
 	return l.blame.remote.who
 }
 
+// blockedBy notes the remote node that is in the way, or nil for none. What
+// holds up a lease also holds up those behind it at the gate.
+func (l *lane) blockedBy(p *Participant, now time.Time) {
+	l.blame.blockedBy(p, now)
+	if l.gate != nil {
+		l.gate.lane.update(func(time.Time) { l.gate.lane.blame.blockedBy(p, now) })
+	}
+}
+
 // unblock notes that nothing is known to be ahead of n any more.
 func (l *lane) unblock(n *node, now time.Time) {
 	n.outwaits = WaitForNothing
-	l.blame.blockedBy(nil, now)
+	if l.blame.remote.who != nil {
+		l.blockedBy(nil, now)
+	}
 }

@@ -41,7 +41,10 @@ func (c *Client) close() error {
 }
 
 func (l *lane) shut() {
-	l.failWaiters(ErrClosed)
+	now := time.Now()
+	for l.waiters.first != nil {
+		l.giveUp(l.waiters.first, ErrClosed, now)
+	}
 	for h := range l.holders {
 		if !h.isGate {
 			h.delaysClose = true
@@ -52,7 +55,7 @@ func (l *lane) shut() {
 	if n := l.current; n != nil && n.state == open {
 		l.retire(n)
 	}
-	l.advance(time.Now())
+	l.advance(now)
 }
 
 func (c *Client) endSession() {

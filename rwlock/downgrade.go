@@ -59,29 +59,27 @@ func (n *node) becomeReader() error {
 	})
 
 	n.unsure = true
-	err := n.swap(reader, nodedata.Encode(owner))
+	err := n.swap(reader, owner)
 	if errors.Is(err, store.ErrDenied) { // the write node stands, and still excludes
 		l.update(func(time.Time) { n.answerDowngrade(at(l.path, err)) })
 		return nil
 	} else if err != nil {
 		return err
 	}
-	n.unsure, n.self = false, nil
+	n.unsure = false
 	l.update(func(time.Time) {
-		n.path, n.mode = reader, Read
+		n.path, n.mode, n.self = reader, Read, nil
 		n.answerDowngrade(nil)
 	})
 	return nil
 }
 
-func (n *node) swap(reader string, data []byte) error {
+func (n *node) swap(reader string, owner nodedata.Owner) error {
 	for {
-		if n.revoked {
-			data = []byte(nodedata.Revoke)
-		}
+		owner.Revoked = n.revoked
 		// If a reply is lost, the repeat finds the read node already there.
 		_, err := n.askOne(multi(
-			store.Op{Verb: store.CreateEphemeral, Path: reader, Data: data},
+			store.Op{Verb: store.CreateEphemeral, Path: reader, Data: nodedata.Encode(owner)},
 			store.Op{Verb: store.Delete, Path: n.path, Version: n.version}))
 		if errors.Is(err, store.ErrExists) {
 			return nil

@@ -1,6 +1,7 @@
 package rwlock
 
 import (
+	"context"
 	"errors"
 	"time"
 )
@@ -94,15 +95,18 @@ func (h *Handle) Retire() {
 // Release ends the hold, and returns an error that wraps ErrLockLost if it was
 // lost. Unless the key is hot or the connection is down, a node that nobody
 // else uses is gone by then. Releasing again does nothing.
-func (h *Handle) Release() error {
+func (h *Handle) Release() error { return h.ReleaseContext(context.Background()) }
+
+// ReleaseContext is Release, but stops waiting for the node to go when ctx ends. It goes all the same.
+func (h *Handle) ReleaseContext(ctx context.Context) error {
 	leaving, err := h.release()
 	if h.gate != nil {
-		_ = h.gate.awaitRemoval() // the inner mutex guards nothing by now
+		_ = h.gate.awaitRemoval(ctx, nil) // the inner mutex guards nothing by now
 	}
 	if leaving == nil || err != nil {
 		return err
 	}
-	if err = leaving.awaitRemoval(); err == nil {
+	if err = leaving.awaitRemoval(ctx, nil); err == nil {
 		return nil
 	}
 	if errors.Is(err, errNodeGone) {
@@ -131,7 +135,8 @@ func (h *Handle) release() (leaving *node, err error) {
 }
 
 func (h *Handle) observe(event Event, err error) {
-	if h.opts.Observer != nil {
+	// Whoever holds a gate still waits, and hears of that through the lease.
+	if h.opts.Observer != nil && (!h.isGate || h.state == waiting) {
 		h.opts.Observer.Observe(event, err)
 	}
 }

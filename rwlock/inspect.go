@@ -24,16 +24,20 @@ type KeyState struct {
 // Inspect returns a key's holders and then its waiters, in order, those of other
 // kinds of client included. Callers that share a node appear as one. It creates nothing.
 func (c *Client) Inspect(ctx context.Context, key string) ([]Participant, error) {
-	key, err := checkKey(key)
+	participants, _, err := c.inspect(ctx, key)
+	return participants, err
+}
+
+func (c *Client) inspect(ctx context.Context, key string) ([]Participant, *survey, error) {
+	dir, err := c.Path(key)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	dir := c.path(key)
 	s := newSurvey(c)
 	if err := s.read(ctx, []string{dir, dir + "/" + leaseDir, dir + "/" + gateDir}, false); err != nil {
-		return nil, &Error{Key: key, Err: err}
+		return nil, nil, &Error{Key: keys.Trim(key), Err: err}
 	}
-	return s.participants(dir), nil
+	return s.participants(dir), s, nil
 }
 
 // List returns, sorted, every key at or below prefix that has a holder or a
@@ -66,14 +70,14 @@ func (c *Client) List(ctx context.Context, prefix string) ([]KeyState, error) {
 // Revoke asks a key's present holders to leave, as Curator's Revoker does. It
 // does not wait for them, and only those that are revocable take notice.
 func (c *Client) Revoke(ctx context.Context, key string) error {
-	participants, err := c.Inspect(ctx, key)
+	participants, s, err := c.inspect(ctx, key)
 	if err != nil {
 		return err
 	}
 	var ops []store.Op
 	for _, p := range participants {
 		if p.Holding {
-			ops = append(ops, store.Op{Verb: store.Set, Path: p.Node, Data: []byte(nodedata.Revoke), Version: store.AnyVersion})
+			ops = append(ops, store.Op{Verb: store.Set, Path: p.Node, Data: nodedata.Revoked(s.nodes[p.Node].Data), Version: store.AnyVersion})
 		}
 	}
 	results, err := c.ask(ctx, ops...)

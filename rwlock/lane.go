@@ -44,7 +44,9 @@ func (l *lane) enqueue(h *Handle, now time.Time) {
 	if l.waiters.len+l.readers+l.exclusives == 0 && now.Sub(l.lastRelease) > l.client.dsn.Retain {
 		l.streak = 0
 	}
-	h.lane, h.arrived = l, now
+	if h.lane = l; h.arrived.IsZero() {
+		h.arrived = now
+	}
 	l.waiters.push(h)
 	if h.opts.Patience != WaitForHolders {
 		l.impatient = append(l.impatient, h)
@@ -68,10 +70,11 @@ func (l *lane) advance(now time.Time) {
 		})
 	}
 
-	switch n := l.current; {
+	switch n, head := l.current, l.waiters.first; {
 	case n == nil:
 		l.dropIfIdle(now)
-	case n.state == queued && !n.wanted():
+	case n.state == queued && !n.abandoned && (head == nil || head.mode != n.mode):
+		n.abandoned = true
 		l.unblock(n, now)
 		n.nudge()
 	case n.state == open && l.waiters.len+n.holders.len == 0 && (!n.hot || !n.used || n.contended):
@@ -147,7 +150,7 @@ func (l *lane) dismiss(h *Handle, now time.Time) {
 	n.holders.remove(h)
 	l.count(h.mode, -1)
 	h.state, h.blocker, l.lastRelease = ended, nil, now
-	if head := l.waiters.first; head != nil && head.mode.conflicts(h.mode) {
+	if head := l.waiters.first; head != nil && head.mode.conflicts(h.mode) && !h.isGate {
 		l.blame.record(stint{h, h.since, now})
 	}
 	if n.spent() || n.named == h {

@@ -50,6 +50,7 @@ type node struct {
 	holders   handles
 	used      bool
 	lost      bool
+	abandoned bool     // the head had no use for it while it was queued; that is final
 	outwaits  Patience // callers with less patience than this are turned away
 	downgrade chan error
 	tenure
@@ -164,11 +165,7 @@ func (n *node) spent() bool { return n.state == retired && n.holders.len == 0 }
 
 // wanted reports whether the driver should go on with its present task. It needs lane.mu.
 func (n *node) wanted() bool {
-	if n.state == queued {
-		head := n.lane.waiters.first
-		return head != nil && head.mode == n.mode
-	}
-	return !n.spent()
+	return n.state == leaving || !n.abandoned && !n.spent()
 }
 
 func (n *node) stillWanted() bool {

@@ -28,7 +28,7 @@ type Participant struct {
 	Traceparent string // W3C trace context of the caller's wait span
 
 	Hot     bool   // the node serves many short holds, and may be kept while idle
-	Revoked bool   // its owner has been asked to leave, which erases the fields above
+	Revoked bool   // its owner has been asked to leave; Curator's Revoker erases the fields above
 	Data    string // what another kind of client stored, cut to 256 bytes
 }
 
@@ -64,11 +64,15 @@ func (p Participant) String() string {
 func (p *Participant) participant() Participant { return *p }
 
 func (p *Participant) setOwner(o nodedata.Owner) {
-	p.Service, p.Host, p.PID, p.Label, p.Traceparent, p.Hot = o.Service, o.Host, o.PID, o.Label, o.Traceparent, o.Hot
+	p.Service, p.Host, p.Label, p.Traceparent = clip(o.Service), clip(o.Host), clip(o.Label), clip(o.Traceparent)
+	p.PID, p.Hot, p.Revoked = o.PID, o.Hot, o.Revoked
 	if o.Since != 0 {
 		p.Since = time.UnixMilli(o.Since)
 	}
 }
+
+// clip bounds what another process can put into our errors and spans.
+func clip[T string | []byte](text T) string { return string(text[:min(len(text), maxLabelBytes)]) }
 
 // readParticipant describes a node from the answer to a Get, which may have been denied.
 func readParticipant(nodePath string, got store.Result, holding bool) *Participant {
@@ -77,7 +81,7 @@ func readParticipant(nodePath string, got store.Result, holding bool) *Participa
 	if owner, ours := nodedata.Decode(got.Data); ours {
 		p.setOwner(owner)
 	} else if p.Revoked = string(got.Data) == nodedata.Revoke; !p.Revoked {
-		p.Data = string(got.Data[:min(len(got.Data), maxLabelBytes)])
+		p.Data = clip(got.Data)
 		if _, err := netip.ParseAddr(p.Data); err == nil { // Curator stores its address
 			p.Host = p.Data
 		}

@@ -1,6 +1,7 @@
 package rwlock
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -79,14 +80,16 @@ func (n *node) reportRemoval(err error) {
 	}
 }
 
-// awaitRemoval waits until the node is gone, or no server can be reached, for at most a connect timeout.
-func (n *node) awaitRemoval() error {
+// awaitRemoval waits until the node is gone or no server can be reached, for at most a connect timeout.
+func (n *node) awaitRemoval(ctx context.Context, timeout <-chan time.Time) error {
 	giveUp := time.NewTimer(n.lane.client.dsn.ConnectTimeout)
 	defer giveUp.Stop()
 	select {
 	case <-n.removed:
 		return n.removalErr
 	case <-giveUp.C:
-		return nil
+	case <-timeout:
+	case <-ctx.Done():
 	}
+	return nil
 }

@@ -3,7 +3,6 @@ package rwlock
 import (
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/zkguard/zkguard/internal/queue"
 	"github.com/zkguard/zkguard/internal/store"
@@ -12,44 +11,34 @@ import (
 // renumber deals with a parent whose sequence counter has run out. It deletes
 // the node, waits for earlier contenders to finish, and deletes the parent so
 // that it is made anew. It returns errRenumber if the lane should try again.
-func (n *node) renumber() error {
-	l := n.lane
-	if err := n.delete(); err != nil && !errors.Is(err, errNodeGone) {
+// parent is the czxid of the exhausted parent, or 0 if that is not known.
+func (t *turn) renumber(parent int64) error {
+	l := t.lane
+	if err := t.delete(); err != nil && !errors.Is(err, errNodeGone) {
 		return err
 	}
-	var exhausted int64 // the parent's czxid
 	for {
-		listing, err := n.askOne(store.Op{Verb: store.List, Path: l.path, Watch: true})
-		if errors.Is(err, store.ErrNoNode) || err == nil && exhausted != 0 && listing.Stat.Czxid != exhausted {
+		listing, err := t.askOne(store.Op{Verb: store.List, Path: l.path, Watch: true})
+		if errors.Is(err, store.ErrNoNode) || err == nil && listing.Stat.Czxid != parent {
 			return errRenumber
 		} else if err != nil {
 			return at(l.path, err)
 		}
-		exhausted = listing.Stat.Czxid
 
 		line := queue.Line(listing.Children)
 		if listing.Stat.DataSize > 0 || len(line) < len(listing.Children) {
 			return errExhausted(l.path, errors.New("it has data or nested keys"))
 		}
 		if len(line) == 0 {
-			_, err := n.askOne(store.Op{Verb: store.Delete, Path: l.path, Version: listing.Stat.Version})
+			_, err := t.askOne(store.Op{Verb: store.Delete, Path: l.path, Version: listing.Stat.Version})
 			if errors.Is(err, store.ErrDenied) {
 				return errExhausted(l.path, err)
 			}
 			return errRenumber
 		}
-		if !line[len(line)-1].Exhausted() && line[len(line)-1].Seq < 1<<30 {
-			return errRenumber // someone else has already made it anew
-		}
-		if first := line[0]; !first.Exhausted() {
-			l.update(func(now time.Time) {
-				if !l.owns(first.Name) {
-					l.blame.blockedBy(readParticipant(l.path+"/"+first.Name, store.Result{}, true), now)
-					n.outwaits = WaitForHolders
-				}
-			})
-		}
-		if err := n.pause(listing.Changed, 0); err != nil {
+		first := readParticipant(l.path+"/"+line[0].Name, store.Result{}, true)
+		first.Hot = line[0].Exhausted() // it gets the grace, since it may be leaving as ours did
+		if err := t.pause(listing.Changed, t.noteBlockers([]*Participant{first}, nil)); err != nil {
 			return err
 		}
 	}

@@ -3,6 +3,7 @@ package rwlock
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -14,11 +15,7 @@ import (
 // The children of a semaphore's path, as Curator names them.
 const gateDir, leaseDir = "locks", "leases"
 
-const (
-	firstGateWait = 25 * time.Millisecond
-	// blockerLookup bounds what naming a blocker may add to a wait that has failed.
-	blockerLookup = 100 * time.Millisecond
-)
+const firstGateWait = 25 * time.Millisecond
 
 // acquireLease takes the semaphore's inner mutex, the gate, and under it a lease.
 func (c *Client) acquireLease(ctx context.Context, key string, limit int, opts Options) (*Handle, error) {
@@ -30,22 +27,19 @@ func (c *Client) acquireLease(ctx context.Context, key string, limit int, opts O
 		// The lane releases the gate when its node is gone, so that an
 		// abandoned lease is never counted by the next caller.
 		l := &lane{client: c, id: "/" + uuid.NewString(), path: c.path(key) + "/" + leaseDir, limit: limit, gate: gate}
+		h := &Handle{key: key, mode: Semaphore, opts: opts, arrived: gate.arrived} // it is one wait
+		gate.lane.update(func(time.Time) { l.blame.past = slices.Clone(gate.lane.blame.past) })
 		l.mu.Lock()
 		c.lanes.Store(l.id, l)
-		h := &Handle{key: key, mode: Semaphore, opts: opts}
 		switch err := l.acquire(ctx, h); {
 		case err == nil:
-			if before := gate.Blocker(); before != nil && h.Blocker() == nil {
-				before.Mode = Semaphore
-				l.update(func(time.Time) { h.blocker = before })
-			}
 			h.gate, _ = gate.release() // the lease was counted, whatever became of the gate
 			return h, nil
 		case errors.Is(err, errGateLost):
 			h.observe(Requeued, nil)
 		default:
 			if opts.Patience != WaitForHolders && errors.Is(err, ErrBusy) {
-				gate.awaitDeparture()
+				gate.awaitDeparture(ctx)
 			}
 			return nil, err
 		}
@@ -55,24 +49,13 @@ func (c *Client) acquireLease(ctx context.Context, key string, limit int, opts O
 // enterGate takes the inner mutex. Finding it taken does not mean that the
 // semaphore is full, so a caller who waits for no holder counts the leases.
 func (c *Client) enterGate(ctx context.Context, key string, limit int, opts Options) (*Handle, error) {
-	if opts.Observer != nil {
-		opts.Observer = gateObserver{opts.Observer}
-	}
 	enter := func(opts Options) (*Handle, error) {
 		h := &Handle{key: key, mode: Mutex, opts: opts, isGate: true}
 		return h, c.lockLane(key+"/"+gateDir).acquire(ctx, h)
 	}
 	gate, err := enter(opts)
-	if !errors.Is(err, ErrBusy) || opts.Patience == WaitForNothing {
+	if !errors.Is(err, ErrBusy) || opts.Patience != WaitForIdle {
 		return gate, err
-	}
-	if opts.Patience == WaitForHolders {
-		lookup, cancel := context.WithTimeout(ctx, blockerLookup)
-		defer cancel()
-		if full := c.checkRoom(lookup, key, limit); errors.Is(full, ErrBusy) {
-			return nil, full
-		}
-		return nil, err
 	}
 
 	giveUp := time.Now().Add(c.dsn.ConnectTimeout)
@@ -81,8 +64,11 @@ func (c *Client) enterGate(ctx context.Context, key string, limit int, opts Opti
 	}
 	opts.Patience = WaitForHolders
 	for wait := firstGateWait; err != nil && time.Now().Before(giveUp); wait *= 2 {
-		if err := c.checkRoom(ctx, key, limit); err != nil {
-			return nil, err
+		ask := func(ops ...store.Op) ([]store.Result, error) { return c.ask(ctx, ops...) }
+		if oldest, err := oldestLease(ask, c.path(key), limit); err != nil {
+			return nil, &Error{Key: key, Err: err}
+		} else if oldest != nil {
+			return nil, &Error{Key: key, Err: ErrBusy, Blocker: oldest}
 		}
 		opts.Deadline = time.Now().Add(min(wait, time.Until(giveUp)))
 		if gate, err = enter(opts); !errors.Is(err, ErrBusy) && !errors.Is(err, ErrUnavailable) {
@@ -92,39 +78,30 @@ func (c *Client) enterGate(ctx context.Context, key string, limit int, opts Opti
 	return gate, err
 }
 
-// checkRoom returns ErrBusy, with the oldest lease as blocker, if a semaphore is full.
-func (c *Client) checkRoom(ctx context.Context, key string, limit int) error {
-	dir := c.path(key) + "/" + leaseDir
-	results, err := c.ask(ctx, store.Op{Verb: store.List, Path: dir})
+// oldestLease describes the longest holder of the semaphore at dir, if it has at least that many leases.
+func oldestLease(ask func(...store.Op) ([]store.Result, error), dir string, atLeast int) (*Participant, error) {
+	dir += "/" + leaseDir
+	results, err := ask(store.Op{Verb: store.List, Path: dir})
 	if err != nil {
-		return &Error{Key: key, Err: err}
+		return nil, err
 	}
 	leases := queue.Line(results[0].Children)
-	if len(leases) < limit {
-		return nil
+	if len(leases) < atLeast {
+		return nil, nil
 	}
 	oldest := dir + "/" + leases[0].Name
-	if results, err = c.ask(ctx, store.Op{Verb: store.Get, Path: oldest}); err != nil {
-		results = make([]store.Result, 1)
+	if results, err = ask(store.Op{Verb: store.Get, Path: oldest}); err != nil || errors.Is(results[0].Err, store.ErrNoNode) {
+		return nil, err
 	}
-	return &Error{Key: key, Err: ErrBusy, Blocker: readParticipant(oldest, results[0], true)}
+	return readParticipant(oldest, results[0], true), nil
 }
 
 // awaitDeparture waits for a released gate's node to go, if it is going.
-func (h *Handle) awaitDeparture() {
+func (h *Handle) awaitDeparture(ctx context.Context) {
 	h.lane.mu.Lock()
 	going := h.node.spent() || h.node.state == leaving
 	h.lane.mu.Unlock()
 	if going {
-		_ = h.node.awaitRemoval() // ErrBusy is the news
-	}
-}
-
-// gateObserver hides what befalls the inner mutex as a hold: its caller is still waiting.
-type gateObserver struct{ Observer }
-
-func (o gateObserver) Observe(event Event, err error) {
-	if event == Reconnected || event == Requeued {
-		o.Observer.Observe(event, err)
+		_ = h.node.awaitRemoval(ctx, nil) // ErrBusy is the news
 	}
 }

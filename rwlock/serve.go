@@ -22,31 +22,44 @@ type tenure struct {
 	listDue   time.Time
 	self      <-chan struct{} // fires when the node is deleted or written
 	selfDue   time.Time
+	doubted   bool // self has fired, and the node has not been read since
 	revoked   bool
 }
 
 func newTenure(now time.Time, hot, contended bool) tenure {
 	t := tenure{sliceEnd: now.Add(slice), contended: contended, listDue: now.Add(slice), selfDue: now.Add(2 * slice)}
-	if hot {
-		t.listDue = now
+	if hot && !contended { // it is here to stay
+		t.listDue, t.selfDue = now, now
 	}
 	return t
 }
 
-// mayAdmit reports whether fairness to other clients allows another holder.
+// mayAdmit reports whether the node is still there, as far as we know, and
+// fairness to other clients allows another holder.
 func (n *node) mayAdmit(now time.Time) bool {
-	n.noticeSiblings(now)
-	return !n.used || n.siblings != nil || now.Before(n.sliceEnd)
+	n.noticeWatches(now)
+	return !n.doubted && (!n.used || n.siblings != nil || now.Before(n.sliceEnd))
 }
 
-// noticeSiblings starts a last slice if the watch has fired. Admissions look for
+// noticeWatches takes in the watches that have fired. Admissions look for
 // themselves, since the driver may be busy with a request.
-func (n *node) noticeSiblings(now time.Time) {
-	select {
-	case <-n.siblings:
+func (n *node) noticeWatches(now time.Time) {
+	if fired(n.siblings) {
 		n.siblings, n.sliceEnd = nil, now.Add(slice)
 		n.nudge()
+	}
+	if fired(n.self) {
+		n.self, n.doubted = nil, true
+		n.nudge()
+	}
+}
+
+func fired(watch <-chan struct{}) bool {
+	select {
+	case <-watch:
+		return true
 	default:
+		return false
 	}
 }
 
@@ -90,8 +103,7 @@ func (n *node) serve() {
 		case <-n.nudged:
 		case <-alarm.C:
 		case <-next.siblings:
-		case <-n.self:
-			n.self = nil // only the driver uses it
+		case <-next.self:
 		case <-l.client.done:
 			lose(ErrClosed)
 			return
@@ -104,7 +116,8 @@ type chore struct {
 	finished bool
 	run      func() error
 	wait     time.Duration // 0 for no limit
-	siblings <-chan struct{}
+
+	siblings, self <-chan struct{}
 }
 
 func (n *node) nextChore(now time.Time) (c chore) {
@@ -116,13 +129,16 @@ func (n *node) nextChore(now time.Time) (c chore) {
 		}
 		return left <= 0
 	}
-	n.noticeSiblings(now)
-	oldest := n.holders.first
-	if oldest == nil {
-		due(now.Add(longHold)) // admissions do not wake the driver, so it looks in
-		if l.waiters.len == 0 && due(l.lastRelease.Add(l.client.dsn.Retain)) {
-			l.retire(n)
-		}
+	n.noticeWatches(now)
+	oldest, retain := n.holders.first, l.client.dsn.Retain
+	// Admissions and releases do not wake the driver, so it looks in.
+	if n.hot {
+		due(now.Add(min(longHold, max(retain, time.Millisecond))))
+	} else if oldest == nil {
+		due(now.Add(longHold))
+	}
+	if oldest == nil && l.waiters.len == 0 && due(l.lastRelease.Add(retain)) {
+		l.retire(n)
 	}
 	switch {
 	case n.spent():
@@ -130,14 +146,14 @@ func (n *node) nextChore(now time.Time) (c chore) {
 	case n.lost:
 	case n.downgrade != nil:
 		c.run = n.becomeReader
+	case n.self == nil && (n.doubted || due(n.selfDue)):
+		c.run = n.watchSelf
 	case n.state == open && !n.contended && n.siblings == nil && due(n.listDue):
 		c.run = n.watchSiblings
-	case n.self == nil && due(n.selfDue):
-		c.run = n.watchSelf
 	case n.self != nil && oldest != nil && oldest != n.named && !n.revoked && due(oldest.since.Add(longHold)):
 		c.run = func() error { return n.name(oldest) }
 	}
-	c.siblings = n.siblings
+	c.siblings, c.self = n.siblings, n.self
 	return c
 }
 
@@ -166,16 +182,18 @@ func (n *node) watchSelf() error {
 	if err != nil {
 		return err
 	}
-	n.self, n.version = got.Changed, got.Stat.Version
-	if string(got.Data) == nodedata.Revoke && !n.revoked {
-		n.lane.update(func(time.Time) {
+	n.version = got.Stat.Version
+	revoked := nodedata.IsRevoked(got.Data)
+	n.lane.update(func(time.Time) {
+		n.self, n.doubted = got.Changed, false
+		if revoked && !n.revoked {
 			n.revoked, n.hot = true, false
 			n.lane.retire(n)
 			for h := range n.holders.all {
 				h.observe(Revoked, nil)
 			}
-		})
-	}
+		}
+	})
 	return nil
 }
 
@@ -197,9 +215,11 @@ func (n *node) name(h *Handle) error {
 	if err != nil && !errors.Is(err, store.ErrDisconnected) {
 		return err
 	}
-	if err != nil || errors.Is(results[0].Err, store.ErrBadVersion) {
-		n.lane.update(func(time.Time) { n.named, n.maker = nil, nil })
-	}
-	n.self = nil // read it back, for the version
+	n.lane.update(func(time.Time) {
+		n.self = nil // read it back, for the version
+		if err != nil || errors.Is(results[0].Err, store.ErrBadVersion) {
+			n.named, n.maker = nil, nil
+		}
+	})
 	return nil
 }

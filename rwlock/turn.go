@@ -1,6 +1,7 @@
 package rwlock
 
 import (
+	"cmp"
 	"errors"
 	"path"
 	"time"
@@ -39,7 +40,7 @@ func (n *node) awaitTurn() error {
 	t := turn{node: n, lookup: firstLookup, lookupIsDue: !n.hot}
 	t.own, _ = queue.Parse(path.Base(n.path))
 	if t.own.Exhausted() && l.limit == 0 {
-		return n.renumber()
+		return t.renumber(listing.Stat.Czxid)
 	}
 	for {
 		switch {
@@ -83,7 +84,7 @@ func (n *node) grant(place queue.Place) (granted bool) {
 	lease := n.conn.Lease()
 	n.lane.update(func(now time.Time) {
 		n.lane.unblock(n, now)
-		if granted = lease.Err(now) == nil; granted {
+		if granted = !n.abandoned && lease.Err(now) == nil; granted {
 			n.state, n.lease = open, lease
 			n.tenure = newTenure(now, n.hot, place.Contended)
 		}
@@ -119,8 +120,15 @@ func (t *turn) waitBehind(place queue.Place, changed <-chan struct{}) error {
 		}
 	}
 
-	wait := t.noteBlockers(ahead)
-	if wait == 0 && !behindHolder {
+	var lease *Participant
+	if t.maker.isGate && t.lookupIsDue && !t.hasImpatient() {
+		if lease, err = oldestLease(t.ask, path.Dir(t.lane.path), 1); err != nil {
+			return err
+		}
+	}
+
+	wait := t.noteBlockers(ahead, lease)
+	if wait == 0 && (!behindHolder || t.maker.isGate) {
 		wait, t.lookup = t.lookup, min(2*t.lookup, rarestLookup)
 	}
 	began := time.Now()
@@ -136,8 +144,9 @@ func (n *node) hasImpatient() bool {
 }
 
 // noteBlockers tells the lane of the node just ahead and, if it follows, of the
-// holder. It returns what is left of the grace, if that is running.
-func (t *turn) noteBlockers(ahead []*Participant) (graceLeft time.Duration) {
+// holder. At a semaphore's gate those only wait, so a lease takes the blame if
+// one is known. It returns what is left of the grace, if that is running.
+func (t *turn) noteBlockers(ahead []*Participant, lease *Participant) (graceLeft time.Duration) {
 	l := t.lane
 	l.update(func(now time.Time) {
 		var culprit *Participant
@@ -148,11 +157,14 @@ func (t *turn) noteBlockers(ahead []*Participant) (graceLeft time.Duration) {
 				culprit, mayBeIdle = p, mayBeIdle && p.Hot
 			}
 		}
-		if culprit == nil {
+		if culprit == nil || t.abandoned {
 			l.unblock(t.node, now)
 			return
 		}
-		l.blame.blockedBy(culprit, now)
+		if t.maker.isGate {
+			culprit.Mode = Semaphore
+		}
+		l.blockedBy(cmp.Or(lease, culprit), now)
 		if t.graceEnd.IsZero() {
 			t.graceEnd = now.Add(grace)
 		}
@@ -177,9 +189,12 @@ func (n *node) pause(changed <-chan struct{}, limit time.Duration) error {
 	case <-changed:
 	case <-timeout:
 	case <-n.nudged:
-		if !n.stillWanted() {
-			return errUnwanted
-		}
+	}
+	n.lane.mu.Lock()
+	defer n.lane.mu.Unlock()
+	n.outwaits = WaitForNothing // what we knew is no ground for ErrBusy any more
+	if n.abandoned {
+		return errUnwanted
 	}
 	return nil
 }

@@ -2,7 +2,6 @@ package rwlock
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 )
@@ -29,24 +28,25 @@ func (l *lane) acquire(ctx context.Context, h *Handle) error {
 	if l.gate != nil {
 		gateLost = l.gate.Lost()
 	}
+	timedOut := false
 	select {
 	case <-wake:
 	case <-ctx.Done():
-	case <-timeout:
 	case <-gateLost:
+	case <-timeout:
+		timedOut = true
 	}
 
-	leaving, err := l.endWait(ctx, h)
+	leaving, err := l.endWait(h, ContextError(ctx), timedOut)
 	if leaving != nil {
-		_ = leaving.awaitRemoval() // ErrBusy is the news
+		_ = leaving.awaitRemoval(ctx, timeout) // ErrBusy is the news
 	}
 	return err
 }
 
 // endWait settles a wait, whatever woke it. It returns the caller's node if the
 // caller should see it gone: left behind, it would make the next NoWait busy.
-func (l *lane) endWait(ctx context.Context, h *Handle) (leaving *node, err error) {
-	cancelled := ContextError(ctx)
+func (l *lane) endWait(h *Handle, cancelled error, timedOut bool) (leaving *node, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.returnChannel(h)
@@ -57,18 +57,18 @@ func (l *lane) endWait(ctx context.Context, h *Handle) (leaving *node, err error
 	now := time.Now()
 	switch {
 	case h.state == holding: // cancellation wins a tie
+		h.err = &Error{Key: h.key, Err: cancelled, Blocker: describe(h.blocker)}
 		l.dismiss(h, now)
-		h.err = &Error{Key: h.key, Err: cancelled}
 	case h.state == ended:
 	case cancelled != nil:
 		l.giveUp(h, cancelled, now)
-	case h.opts.Deadline.IsZero() || now.Before(h.opts.Deadline):
-		l.fail(h, errGateLost)
-	default:
+	case timedOut:
 		l.giveUp(h, l.overdue(h, now), now)
+	default:
+		l.fail(h, errGateLost)
 	}
 	l.advance(now)
-	if h.opts.Patience != WaitForHolders && h.node != nil && l.waiters.len == 0 && errors.Is(h.err, ErrBusy) {
+	if h.opts.Patience != WaitForHolders && !timedOut && h.node != nil && h.node.abandoned {
 		leaving = h.node
 	}
 	return leaving, h.err
@@ -78,7 +78,7 @@ func (l *lane) endWait(ctx context.Context, h *Handle) (leaving *node, err error
 func (l *lane) overdue(h *Handle, now time.Time) error {
 	status := l.client.store.Status()
 	switch {
-	case l.conflicts(h.mode):
+	case l.conflicts(h.mode) && !h.isGate:
 		return ErrBusy
 	case status.Conn == nil:
 		return because(ErrUnavailable, status.Cause)

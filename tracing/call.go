@@ -78,6 +78,9 @@ func (c *Call) Loss(key string) {
 	}
 }
 
+// FailedAt makes the key that could not be had the wait span's Key.
+func (c *Call) FailedAt(key string) { c.subject.Key = key }
+
 // EndWait ends the wait span. A non-nil err marks it as an error.
 func (c *Call) EndWait(ending Ending, err error) {
 	if c.Recording() {
@@ -96,6 +99,9 @@ func (c *Call) BeginHold() context.Context {
 		}
 		ctx, c.hold = c.in.tracer.Start(ctx, HoldSpan)
 		c.holding.Store(true)
+	}
+	if c.in.losses.Enabled(c.parent) { // a series that began at 1 would show no increase
+		c.in.losses.Add(c.parent, 0, metric.WithAttributes(c.metricLabels()...))
 	}
 	c.beginPhase(c.in.hold)
 	return ctx

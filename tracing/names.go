@@ -16,7 +16,7 @@ const (
 // Attributes of spans. Metrics carry only Mode, Outcome, ErrorType and KeyName.
 const (
 	Key       attribute.Key = "zkguard.key"
-	Keys      attribute.Key = "zkguard.keys" // of a WithAll, whose Key is the first of them
+	Keys      attribute.Key = "zkguard.keys" // of a WithAll, whose Key is the first of them, or the one that it failed at
 	KeyName   attribute.Key = "zkguard.key_name"
 	Mode      attribute.Key = "zkguard.mode"
 	Label     attribute.Key = "zkguard.label"

@@ -62,7 +62,10 @@ func Parse(text string) (DSN, error) {
 	if err != nil {
 		return DSN{}, err
 	}
-	if root = strings.TrimSuffix(root, "/"); root != "" {
+	if root = strings.TrimSuffix(strings.TrimSpace(root), "/"); root != "" {
+		if strings.Contains(root, ",") {
+			return DSN{}, errors.New("its path has a comma; name the path once, after the last server")
+		}
 		if err := keys.Check(root); err != nil {
 			return DSN{}, fmt.Errorf("bad path: %w", err)
 		}
@@ -97,7 +100,10 @@ func parseServers(list string) ([]string, error) {
 	return servers, nil
 }
 
-var hostName = regexp.MustCompile(`^[\w][\w.-]*$`)
+var (
+	hostName = regexp.MustCompile(`^\w[\w.-]*$`)
+	portLike = regexp.MustCompile(`^\d{4,5}$`)
+)
 
 func parseServer(entry string) (string, error) {
 	host, port, err := net.SplitHostPort(entry)
@@ -105,7 +111,7 @@ func parseServer(entry string) (string, error) {
 		host, port = entry, defaultPort
 		if strings.HasPrefix(host, "[") && strings.HasSuffix(host, "]") {
 			host = host[1 : len(host)-1]
-		} else if last := strings.LastIndex(host, ":"); last > 0 && len(host)-last > 4 && isAddress(host[:last]) {
+		} else if last := strings.LastIndex(host, ":"); last > 0 && portLike.MatchString(host[last+1:]) && isAddress(host[:last]) {
 			return "", fmt.Errorf("server %q is ambiguous; write an IPv6 address in brackets, as [::1]:2181", entry)
 		}
 	}

@@ -3,7 +3,7 @@ package nodedata
 
 import "encoding/json"
 
-// Revoke is the data by which Curator, and we, ask for a lock back.
+// Revoke is the data by which Curator asks, and is asked, for a lock back.
 const Revoke = "__REVOKE__"
 
 const version = 1
@@ -19,6 +19,7 @@ type Owner struct {
 	Since       int64  `json:"since,omitempty"` // start of the hold, in Unix milliseconds
 	Limit       int    `json:"limit,omitempty"` // of a semaphore
 	Hot         bool   `json:"hot,omitempty"`   // the node may be kept while idle
+	Revoked     bool   `json:"revoked,omitempty"`
 }
 
 type versioned struct {
@@ -39,4 +40,21 @@ func Decode(data []byte) (Owner, bool) {
 		return Owner{}, false
 	}
 	return v.Owner, true
+}
+
+// Revoked returns the data that asks a node's owner to leave. One of ours keeps
+// its name, since an owner that stays is the one that operators must find.
+func Revoked(data []byte) []byte {
+	owner, ours := Decode(data)
+	if !ours {
+		return []byte(Revoke)
+	}
+	owner.Revoked = true
+	return Encode(owner)
+}
+
+// IsRevoked reports whether a node's owner has been asked to leave.
+func IsRevoked(data []byte) bool {
+	owner, _ := Decode(data)
+	return owner.Revoked || string(data) == Revoke
 }

@@ -86,12 +86,26 @@ func (c *conn) close() {
 func (c *conn) Session() int64      { return c.session.id }
 func (c *conn) Lease() *store.Lease { return c.session.currentLease() }
 
-// Do pipelines ops. go-zookeeper's calls block until they are answered, so
-// each gets a goroutine, started when the one before has been written.
 func (c *conn) Do(ops ...store.Op) []store.Result {
+	sent := time.Now()
+	results := c.pipeline(ops)
+	for i, op := range ops {
+		if results[i].Err == nil && op.Verb != store.Get && op.Verb != store.List {
+			c.committed(sent)
+			if c.leaseLeft() < c.timeout*2/5 { // an idle session sends no probes
+				c.followUp()
+			}
+			break
+		}
+	}
+	return results
+}
+
+// pipeline sends ops together. go-zookeeper's calls block until they are
+// answered, so each gets a goroutine, started when the one before has been written.
+func (c *conn) pipeline(ops []store.Op) []store.Result {
 	results := make([]store.Result, len(ops))
 	var calls sync.WaitGroup
-	sent := time.Now()
 
 	c.senders.Add(1)
 	c.sending.Lock()
@@ -116,13 +130,6 @@ func (c *conn) Do(ops ...store.Op) []store.Result {
 		c.wire.flush()
 	}
 	calls.Wait()
-
-	for i, op := range ops {
-		if results[i].Err == nil && op.Verb != store.Get && op.Verb != store.List {
-			c.committed(sent)
-			break
-		}
-	}
 	return results
 }
 
@@ -162,6 +169,13 @@ var verdicts = map[error]error{
 	zk.ErrNoChildrenForEphemerals: zk.ErrNoChildrenForEphemerals,
 }
 
+// go-zookeeper has no names for these.
+var unnamedVerdicts = map[string]error{
+	"unknown error: -6":   errors.New("the server does not know this request; ZooKeeper 3.5 or later is needed"),
+	"unknown error: -124": errors.New("the server requires authentication"),
+	"unknown error: -125": errors.New("a ZooKeeper quota is exceeded"),
+}
+
 // verdict passes on what a server says of a request. Any other error leaves the
 // outcome in doubt, and only a new connection can settle that.
 func (c *conn) verdict(err error) error {
@@ -173,8 +187,8 @@ func (c *conn) verdict(err error) error {
 			return verdict
 		}
 	}
-	if err.Error() == "unknown error: -125" { // go-zookeeper has no name for it
-		return errors.New("a ZooKeeper quota is exceeded")
+	if verdict := unnamedVerdicts[err.Error()]; verdict != nil {
+		return verdict
 	}
 	c.wire.fail(err)
 	return store.ErrDisconnected

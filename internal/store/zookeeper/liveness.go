@@ -14,13 +14,16 @@ import (
 // client can know of that moment:
 //
 //   - An answered ping shows that our server saw us. A follower passes that on
-//     up to half a tick later, which is at most T/4, and one that is cut off
-//     goes on answering without passing anything on.
-//   - A commit shows that our server was part of a quorum.
+//     only when the leader asks, every half tick, which is at most T/4. One that
+//     is cut off goes on answering without passing anything on.
+//   - The links between servers keep order. So once a write, sent T/4 or more
+//     after the ping's answer, has come back committed, so has the leader's
+//     question, and the follower has sent its report.
+//   - Once a write sent after that has been committed, the leader has read the report.
 //
-// So a ping counts once a write, sent T/4 or more after the ping's answer on the
-// same connection, has been committed. The leader itself takes part in a
-// handshake, so that counts with the first commit, however soon.
+// So a ping counts after two commits in turn on its connection. The leader
+// itself takes part in a handshake, so that counts with the first commit,
+// which shows that the leader had not been deposed.
 
 // leaseEnd leaves holders a tenth of the timeout to stop in.
 func leaseEnd(seen time.Time, timeout time.Duration) time.Time {
@@ -84,7 +87,8 @@ type ping struct{ sent, answered time.Time }
 // sightings records when one connection's server saw us.
 type sightings struct {
 	mu       sync.Mutex
-	counted  time.Time   // the handshake, until a ping is old enough
+	counted  time.Time   // the latest that the leader has heard of; at first the handshake
+	reported ping        // the latest on its way to the leader, and since when
 	pending  []time.Time // pings sent; the server answers in order
 	answered []ping
 }
@@ -106,14 +110,20 @@ func (s *sightings) ponged(now time.Time) {
 	s.pending = s.pending[1:]
 }
 
-// knownToLeader returns the latest sighting that a committed write, sent at
-// that time, proves to have reached the leader.
-func (s *sightings) knownToLeader(writeSent time.Time, timeout time.Duration) time.Time {
+// committed takes in a write that was sent at that time and has just been
+// answered. It returns the latest sighting that the leader is known to have heard of.
+func (s *sightings) committed(sent time.Time, timeout time.Duration) time.Time {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.reported.sent.After(s.counted) && sent.After(s.reported.answered) {
+		s.counted = s.reported.sent
+	}
 	for _, p := range slices.Backward(s.answered) {
-		if writeSent.Sub(p.answered) >= timeout/4 {
-			return p.sent
+		if sent.Sub(p.answered) >= timeout/4 {
+			if p.sent.After(s.reported.sent) {
+				s.reported = ping{p.sent, time.Now()}
+			}
+			break
 		}
 	}
 	return s.counted
@@ -121,10 +131,19 @@ func (s *sightings) knownToLeader(writeSent time.Time, timeout time.Duration) ti
 
 // committed renews the lease after a write, sent at that time, has been answered.
 func (c *conn) committed(sent time.Time) {
-	c.session.extend(leaseEnd(c.wire.sightings.knownToLeader(sent, c.timeout), c.timeout))
-	// After a pause the lease could run out before a new ping counts. A handshake counts at once.
+	c.session.extend(leaseEnd(c.wire.sightings.committed(sent, c.timeout), c.timeout))
+}
+
+func (c *conn) leaseLeft() time.Duration {
 	end, now := c.Lease().Deadline(), time.Now()
-	if min(end.Sub(now), end.Sub(now.Round(0))) < silence(c.timeout) {
+	return min(end.Sub(now), end.Sub(now.Round(0)))
+}
+
+// followUp sends the second commit that makes a ping count.
+func (c *conn) followUp() {
+	// After a pause there is no recent ping, and the lease could run out before
+	// a new one counts. A handshake is quicker.
+	if c.probe() && c.leaseLeft() < silence(c.timeout) {
 		c.wire.fail(errStale)
 	}
 }
@@ -132,12 +151,12 @@ func (c *conn) committed(sent time.Time) {
 // probe asks for the smallest commit there is, and reports whether it came.
 func (c *conn) probe() bool {
 	sent := time.Now()
-	err := c.Do(store.Op{Verb: store.Multi, Ops: []store.Op{{Verb: store.Check, Path: "/", Version: store.AnyVersion}}})[0].Err
-	if errors.Is(err, store.ErrDenied) { // a refusal is committed like any other outcome
-		c.committed(sent)
-		return true
+	err := c.pipeline([]store.Op{{Verb: store.Multi, Ops: []store.Op{{Verb: store.Check, Path: "/", Version: store.AnyVersion}}}})[0].Err
+	if err != nil && !errors.Is(err, store.ErrDenied) { // a refusal is committed like any other outcome
+		return false
 	}
-	return err == nil
+	c.committed(sent)
+	return true
 }
 
 // keepAlive pings and probes until the connection ends, and returns why it did.
@@ -150,7 +169,11 @@ func (c *conn) keepAlive(ctx context.Context, hasNodes func() bool) error {
 		case <-beat.C:
 			c.wire.ping()
 			if hasNodes() {
-				c.probes.Go(func() { c.probe() })
+				c.probes.Go(func() {
+					if c.probe() {
+						c.followUp()
+					}
+				})
 			}
 		case <-c.wire.failed.Done():
 			return context.Cause(c.wire.failed)

@@ -26,6 +26,7 @@ const (
 	firstBackoff   = 20 * time.Millisecond
 	longestBackoff = 400 * time.Millisecond
 	shortestDial   = time.Second
+	shortestLife   = time.Second
 )
 
 // Config says where and how to connect.
@@ -48,7 +49,9 @@ type Store struct {
 	stop   context.CancelFunc
 	done   chan struct{}
 
-	session *session // owned by run; nil before the first and after an expiry
+	// Owned by run.
+	session  *session // nil before the first and after an expiry
+	flapping bool     // the last connection died young
 }
 
 // Open returns at once, and connects in the background.
@@ -71,8 +74,7 @@ func (s *Store) run(ctx context.Context) {
 	defer close(s.done)
 	backoff := firstBackoff
 	for ctx.Err() == nil {
-		if c := s.tryServers(ctx); c != nil {
-			s.serve(ctx, c)
+		if c := s.tryServers(ctx); c != nil && s.serve(ctx, c) {
 			backoff = firstBackoff
 			continue
 		}
@@ -87,17 +89,24 @@ func (s *Store) run(ctx context.Context) {
 	}
 }
 
-// serve publishes c for as long as it lasts.
-func (s *Store) serve(ctx context.Context, c *conn) {
+// serve publishes c for as long as it lasts. One that dies young counts as a
+// failed attempt, or a request that kills each connection would be sent for ever.
+func (s *Store) serve(ctx context.Context, c *conn) (lasted bool) {
+	downSince, began := s.Status().DownSince, time.Now()
 	log := s.config.Logger.With("server", c.server, "session", fmt.Sprintf("%#x", c.session.id))
 	log.Info("connected to ZooKeeper", "timeout", c.timeout)
 	s.Post(store.Status{Conn: c, Server: c.server, Timeout: c.timeout})
 	cause := c.keepAlive(ctx, s.config.HasNodes)
-	s.Post(store.Status{Timeout: c.timeout, DownSince: time.Now(), Cause: s.unreachable(cause)})
+	if lasted = time.Since(began) >= shortestLife; lasted || !s.flapping {
+		downSince = time.Now()
+	}
+	s.flapping = !lasted
+	s.Post(store.Status{Timeout: c.timeout, DownSince: downSince, Cause: s.unreachable(cause)})
 	c.close()
 	if ctx.Err() == nil {
 		log.Warn("disconnected from ZooKeeper", "cause", cause)
 	}
+	return lasted
 }
 
 // tryServers goes once round the servers, and leaves the one that it reached last in line.
