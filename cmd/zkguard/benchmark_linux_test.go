@@ -75,6 +75,7 @@ func BenchmarkStatusOf10000Keys(b *testing.B) {
 		}
 	}
 	check(b, acquiring.Wait())
+	output(b, program, "status") // Warm the server up.
 	for b.Loop() {
 		if held := bytes.Count(output(b, program, "status"), []byte(" holding ")); held != keys {
 			b.Fatalf("status shows %d holders, want %d", held, keys)

@@ -40,15 +40,19 @@ func TestASignalToTheJobArrivesOnce(t *testing.T) {
 			f := newFixture(t)
 			p := f.run(command)
 			f.keeper(p)
+			// Signals are relayed one at a time, so a second copy would come before these are through.
+			drain := func() {
+				for range 2 {
+					f.kill(p.pid, syscall.SIGWINCH)
+					p.wantNext(syscall.SIGWINCH)
+				}
+			}
+			drain()
 			for _, s := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT} {
-				// WINCH is relayed in order, so a second copy of the last signal would come before it.
-				f.kill(p.pid, syscall.SIGWINCH)
-				p.wantNext(syscall.SIGWINCH)
 				f.kill(-p.pid, s)
 				p.wantNext(s)
+				drain()
 			}
-			f.kill(p.pid, syscall.SIGWINCH)
-			p.wantNext(syscall.SIGWINCH)
 		})
 	}
 }

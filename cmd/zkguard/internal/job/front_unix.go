@@ -140,20 +140,26 @@ func awaitKeeper(pid int) syscall.WaitStatus {
 
 // relay passes signals to the keeper until it ends, and reports whether INT was among them.
 func relay(caught <-chan os.Signal, link *os.File, ended <-chan syscall.WaitStatus) (status syscall.WaitStatus, interrupted bool) {
-	sawSignal := startWitness()
+	// Signals can reach us in another order than they were sent, so each waits here for its turn.
+	toJob := map[syscall.Signal]bool{}
+	testify := startWitness(toJob)
 	for {
 		select {
-		case s := <-caught:
+		case next := <-caught:
+			s := next.(syscall.Signal)
 			interrupted = interrupted || s == syscall.SIGINT
-			b := byte(s.(syscall.Signal))
-			if sawSignal() {
+			testify()
+			testify = startWitness(toJob)
+			b := byte(s)
+			if toJob[s] {
 				b |= toJobBit
 			}
-			sawSignal = startWitness()
+			delete(toJob, s)
 			_, _ = link.Write([]byte{b}) // A keeper that has gone is reported by ended.
 		case status = <-ended:
 			// A Ctrl-C that ended the command may not have come through caught yet.
-			return status, sawSignal() || interrupted
+			testify()
+			return status, interrupted || toJob[syscall.SIGINT]
 		}
 	}
 }
