@@ -1,0 +1,162 @@
+package rwlock_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/zkguard/zkguard/internal/store"
+	"github.com/zkguard/zkguard/rwlock"
+)
+
+// These are interleavings too narrow for random scripts to meet on every run.
+
+var (
+	writeLock = rwlock.Request{Key: "a", Mode: rwlock.Write}
+	readLock  = rwlock.Request{Key: "a", Mode: rwlock.Read}
+	oneLease  = rwlock.Request{Key: "a", Mode: rwlock.Semaphore, Limit: 1}
+
+	noWait = rwlock.Options{Patience: rwlock.WaitForIdle}
+)
+
+func maxWait(d time.Duration) rwlock.Options { return rwlock.Options{Deadline: time.Now().Add(d)} }
+
+// hold takes a lock until it is released or the test ends.
+func (p peer) hold(t *testing.T, r rwlock.Request) *rwlock.Handle {
+	t.Helper()
+	h, err := p.Acquire(t.Context(), r, rwlock.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = h.Release() })
+	return h
+}
+
+// try takes a lock in the background and releases it at once. It returns when that has ended or is blocked.
+func (p peer) try(t *testing.T, r rwlock.Request, opts rwlock.Options) <-chan error {
+	t.Helper()
+	result := make(chan error, 1)
+	go func() {
+		h, err := p.Acquire(t.Context(), r, opts)
+		if err == nil {
+			err = h.Release()
+		}
+		result <- err
+	}()
+	synctest.Wait()
+	return result
+}
+
+// delay holds back the answer to each of a client's requests.
+func (p peer) delay(d time.Duration) {
+	p.link.Intercept(func(_ store.Op, apply func() store.Result) store.Result {
+		defer time.Sleep(d)
+		return apply()
+	})
+}
+
+func TestNoWaitEndsWithItsContextWhileItsNodeIsBeingDeleted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b := open(t, ""), open(t, "")
+		b.hold(t, writeLock)
+		a.link.Intercept(func(op store.Op, apply func() store.Result) store.Result {
+			if op.Verb == store.Delete {
+				time.Sleep(time.Minute)
+			}
+			return apply()
+		})
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		began := time.Now()
+		if _, err := a.Acquire(ctx, writeLock, noWait); !errors.Is(err, rwlock.ErrBusy) || time.Since(began) > time.Second {
+			t.Fatalf("got %v after %v, want ErrBusy within a second", err, time.Since(began))
+		}
+	})
+}
+
+func TestNoWaitIsNotBusyOnWhatItKnewBeforeAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b := open(t, ""), open(t, "")
+		writer := b.hold(t, writeLock)
+		a.try(t, readLock, rwlock.Options{})
+		a.link.Disconnect()
+		if err := writer.Release(); err != nil {
+			t.Fatal(err)
+		}
+		time.Sleep(time.Second)
+
+		result := a.try(t, readLock, noWait)
+		a.link.Connect()
+		if err := <-result; err != nil {
+			t.Fatalf("the writer left a second ago, yet: %v", err)
+		}
+	})
+}
+
+func TestAnEmptySemaphoreIsNotBusyDuringAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := open(t, "")
+		a.link.Intercept(func(op store.Op, apply func() store.Result) store.Result {
+			if op.Verb == store.Multi { // the lease's creation, under the inner mutex
+				a.link.Disconnect()
+			}
+			return apply()
+		})
+		for range 2 {
+			if err := <-a.try(t, oneLease, maxWait(time.Second)); !errors.Is(err, rwlock.ErrUnavailable) {
+				t.Fatalf("got %v, want ErrUnavailable", err)
+			}
+		}
+	})
+}
+
+func TestAFullSemaphoreIsBusyWheneverTheWaitRunsOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b := open(t, ""), open(t, "")
+		b.hold(t, oneLease)
+		a.delay(ms)
+		// The second caller gets the inner mutex from the first, with less and less time to spare.
+		for spare := 20 * ms; spare >= 0; spare -= ms / 2 {
+			b.try(t, oneLease, maxWait(time.Second))
+			if err := <-a.try(t, oneLease, maxWait(time.Second+spare)); !errors.Is(err, rwlock.ErrBusy) {
+				t.Fatalf("with %v to spare: got %v, want ErrBusy", spare, err)
+			}
+			time.Sleep(time.Second)
+		}
+	})
+}
+
+func TestASemaphoreWithALongLocalQueueIsBusyAndNotUnavailable(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := open(t, "")
+		a.delay(ms)
+		roomy := rwlock.Request{Key: "a", Mode: rwlock.Semaphore, Limit: 1000}
+		for range 200 {
+			a.try(t, roomy, rwlock.Options{})
+		}
+		if err := <-a.try(t, roomy, maxWait(200*ms)); !errors.Is(err, rwlock.ErrBusy) {
+			t.Fatalf("the server answered every request within a millisecond, yet: %v", err)
+		}
+	})
+}
+
+func TestADeletedHotNodeAdmitsNobodyOnceItsWatchHasFired(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := open(t, "")
+		for range 20 { // makes the key hot
+			<-a.try(t, writeLock, rwlock.Options{})
+		}
+		time.Sleep(3 * slice)
+		idle, err := a.Inspect(t.Context(), "a")
+		if err != nil || len(idle) != 1 {
+			t.Fatalf("want one retained node, got %v, %v", idle, err)
+		}
+		a.delay(ms)
+		outsider(t).Do(store.Op{Verb: store.Delete, Path: idle[0].Node, Version: store.AnyVersion})
+		if token, _ := a.hold(t, writeLock).Token(); token <= idle[0].Token {
+			t.Fatalf("the hold has the deleted node's token %d", token)
+		}
+	})
+}
