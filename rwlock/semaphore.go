@@ -28,7 +28,9 @@ func (c *Client) acquireLease(ctx context.Context, key string, limit int, opts O
 		// abandoned lease is never counted by the next caller.
 		l := &lane{client: c, id: "/" + uuid.NewString(), path: c.path(key) + "/" + leaseDir, limit: limit, gate: gate}
 		h := &Handle{key: key, mode: Semaphore, opts: opts, arrived: gate.arrived} // it is one wait
-		gate.lane.update(func(time.Time) { l.blame.past = slices.Clone(gate.lane.blame.past) })
+		gate.lane.update(func(time.Time) {
+			l.blame.past, l.lastRelease = slices.Clone(gate.lane.blame.past), gate.lane.lastRelease
+		})
 		l.mu.Lock()
 		c.lanes.Store(l.id, l)
 		switch err := l.acquire(ctx, h); {
@@ -49,33 +51,43 @@ func (c *Client) acquireLease(ctx context.Context, key string, limit int, opts O
 // enterGate takes the inner mutex. Finding it taken does not mean that the
 // semaphore is full, so a caller who waits for no holder counts the leases.
 func (c *Client) enterGate(ctx context.Context, key string, limit int, opts Options) (*Handle, error) {
+	began := time.Now()
 	enter := func(opts Options) (*Handle, error) {
-		h := &Handle{key: key, mode: Mutex, opts: opts, isGate: true}
+		h := &Handle{key: key, mode: Mutex, opts: opts, isGate: true, arrived: began}
 		return h, c.lockLane(key+"/"+gateDir).acquire(ctx, h)
 	}
-	gate, err := enter(opts)
-	if !errors.Is(err, ErrBusy) || opts.Patience != WaitForIdle {
-		return gate, err
+	gate, busy := enter(opts)
+	if !errors.Is(busy, ErrBusy) || opts.Patience != WaitForIdle {
+		return gate, busy
 	}
 
-	giveUp := time.Now().Add(c.dsn.ConnectTimeout)
+	// Whoever is in the gate may be stuck there, so there is a limit.
+	giveUp := began.Add(c.dsn.ConnectTimeout)
 	if !opts.Deadline.IsZero() && opts.Deadline.Before(giveUp) {
 		giveUp = opts.Deadline
 	}
+	limited, cancel := context.WithDeadline(ctx, giveUp)
+	defer cancel()
+	ask := func(ops ...store.Op) ([]store.Result, error) { return c.ask(limited, ops...) }
 	opts.Patience = WaitForHolders
-	for wait := firstGateWait; err != nil && time.Now().Before(giveUp); wait *= 2 {
-		ask := func(ops ...store.Op) ([]store.Result, error) { return c.ask(ctx, ops...) }
-		if oldest, err := oldestLease(ask, c.path(key), limit); err != nil {
+	for wait := firstGateWait; ; wait *= 2 {
+		oldest, err := oldestLease(ask, c.path(key), limit)
+		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+			if wait > firstGateWait && c.store.Status().Conn != nil {
+				return nil, busy
+			}
+			err = c.unanswered()
+		}
+		if err != nil {
 			return nil, &Error{Key: key, Err: err}
 		} else if oldest != nil {
 			return nil, &Error{Key: key, Err: ErrBusy, Blocker: oldest}
 		}
 		opts.Deadline = time.Now().Add(min(wait, time.Until(giveUp)))
 		if gate, err = enter(opts); !errors.Is(err, ErrBusy) && !errors.Is(err, ErrUnavailable) {
-			break
+			return gate, err
 		}
 	}
-	return gate, err
 }
 
 // oldestLease describes the longest holder of the semaphore at dir, if it has at least that many leases.

@@ -76,14 +76,21 @@ func (l *lane) endWait(h *Handle, cancelled error, timedOut bool) (leaving *node
 
 // overdue says why h's deadline passed. The lock is busy only if someone is known to have been in the way.
 func (l *lane) overdue(h *Handle, now time.Time) error {
-	status := l.client.store.Status()
-	switch {
-	case l.conflicts(h.mode) && !h.isGate:
+	if l.conflicts(h.mode) && !h.isGate {
 		return ErrBusy
-	case status.Conn == nil:
+	}
+	heldUp := l.inTheWay() != nil || l.blame.longest(h.arrived, now) != nil || l.lastRelease.After(h.arrived)
+	if heldUp && l.client.store.Status().Conn != nil {
+		return ErrBusy
+	}
+	return l.client.unanswered()
+}
+
+// unanswered is the error of a wait that ran out before a server had answered.
+func (c *Client) unanswered() error {
+	status := c.store.Status()
+	if status.Conn == nil {
 		return because(ErrUnavailable, status.Cause)
-	case l.inTheWay() != nil, l.blame.longest(h.arrived, now) != nil:
-		return ErrBusy
 	}
 	return fmt.Errorf("%w: %s did not answer within the wait", ErrUnavailable, status.Server)
 }
@@ -120,7 +127,11 @@ func (l *lane) returnChannel(h *Handle) {
 	case <-h.wake:
 	default:
 	}
-	l.spareChannels, h.wake = append(l.spareChannels, h.wake), nil
+	const mostSpares = 256
+	if len(l.spareChannels) < mostSpares {
+		l.spareChannels = append(l.spareChannels, h.wake)
+	}
+	h.wake = nil
 }
 
 func (h *Handle) wakeUp() {

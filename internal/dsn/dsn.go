@@ -46,7 +46,7 @@ func Parse(text string) (DSN, error) {
 	rest, query, _ := strings.Cut(rest, "?")
 	hosts, root, _ := strings.Cut(rest, "/")
 	// A password may hold a slash or a question mark, so look past both.
-	if at := strings.LastIndex(text, "@"); at >= 0 && (strings.Contains(hosts, "@") || !validServers(hosts)) {
+	if strings.Contains(text, "@") && (!validServers(hosts) || strings.Contains(query, "@") || atServer.MatchString(root)) {
 		return DSN{}, errors.New("it cannot carry a user or password; use digest authentication")
 	}
 
@@ -102,7 +102,10 @@ func parseServers(list string) ([]string, error) {
 
 var (
 	hostName = regexp.MustCompile(`^\w[\w.-]*$`)
-	portLike = regexp.MustCompile(`^\d{4,5}$`)
+	atServer = regexp.MustCompile(`@[^/]*:\d`)
+	// addressLike is as much of a bad server as is safe to quote.
+	addressLike = regexp.MustCompile(`^[\w.:\[\]-]*.?`)
+	portLike    = regexp.MustCompile(`^\d{4,5}$`)
 )
 
 func parseServer(entry string) (string, error) {
@@ -116,7 +119,7 @@ func parseServer(entry string) (string, error) {
 		}
 	}
 	if !isAddress(host) && !hostName.MatchString(host) {
-		return "", fmt.Errorf("server %q is not a host name or an address", entry)
+		return "", fmt.Errorf("the server that begins %q is not a host name or an address", addressLike.FindString(entry))
 	}
 	if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 {
 		return "", fmt.Errorf("the port of server %q is not a number from 1 to 65535", host)

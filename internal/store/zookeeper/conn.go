@@ -42,6 +42,7 @@ func newConn(w *wire, s *session, server string, acl []zk.ACL) (*conn, error) {
 	c.client, _, err = zk.Connect([]string{server}, w.timeout,
 		zk.WithHostProvider(&oneDial{wire: w}),
 		zk.WithDialer(func(string, string, time.Duration) (net.Conn, error) { return w, nil }),
+		zk.WithMaxConnBufferSize(largestRequest),
 		zk.WithEventCallback(c.notify),
 		zk.WithLogger(log.New(io.Discard, "", 0)))
 	if err != nil {
@@ -164,6 +165,7 @@ var verdicts = map[error]error{
 	zk.ErrBadVersion:              store.ErrBadVersion,
 	zk.ErrNoAuth:                  store.ErrDenied,
 	zk.ErrInvalidACL:              zk.ErrInvalidACL,
+	zk.ErrShortBuffer:             zk.ErrShortBuffer,
 	zk.ErrInvalidPath:             zk.ErrInvalidPath,
 	zk.ErrBadArguments:            zk.ErrBadArguments,
 	zk.ErrNoChildrenForEphemerals: zk.ErrNoChildrenForEphemerals,

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"syscall"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -61,7 +62,19 @@ func (s *Store) dial(ctx context.Context, host, address string) (net.Conn, error
 	if config.ServerName == "" {
 		config.ServerName = host
 	}
-	return (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", address)
+	socket, err := (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("TLS connection to %s: %w", address, explainHangUp(err, "this may not be its secure port"))
+	}
+	return socket, nil
+}
+
+// explainHangUp adds the likely reason to a server's closing of the socket, for which it gives none.
+func explainHangUp(err error, reason string) error {
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
+		return fmt.Errorf("it hung up (%w): %s", err, reason)
+	}
+	return err
 }
 
 // establish may return a connection along with an error; the caller closes it.
@@ -74,6 +87,7 @@ func (s *Store) establish(socket net.Conn, address string) (*conn, error) {
 	sent := time.Now()
 	granted, reply, err := handshake(socket, ask)
 	if err != nil {
+		err = explainHangUp(err, "it may have no quorum, have too many connections from this host, or expect TLS or another certificate")
 		return nil, fmt.Errorf("handshake with %s: %w", address, err)
 	}
 	if granted.Session == 0 || granted.TimeoutMillis <= 0 {

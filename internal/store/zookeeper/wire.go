@@ -26,6 +26,7 @@ const (
 )
 
 const (
+	largestRequest  = 256 << 10 // far above our paths, data and any sensible ACL
 	largestReply    = 64 << 20
 	farewellTimeout = 2 * time.Second
 )
