@@ -57,7 +57,7 @@ func (n *nameServer) answer(conn net.Conn) {
 		}
 	}
 	if reply, err := m.Pack(); err == nil {
-		_, _ = conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(reply))), reply...)) //nolint:gosec // a few records
+		_, _ = conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(reply))), reply...))
 	}
 }
 

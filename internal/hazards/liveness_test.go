@@ -197,6 +197,20 @@ func leaderCutOff(s *stage) {
 	s.must(s.cluster.Heal())
 }
 
+// The others elect a new leader long before the old one notices. Until it does, it resumes sessions as if it led.
+func leaderDeposedUnawares(s *stage) {
+	followers := s.followers()
+	next := s.connectTo(followers[0].Addr, "?connect_timeout=1m")
+	u := s.succeed(s.hold(s.connectTo(s.leader.Addr, shortSession), write), key, next)
+	s.cluster.Links(s.leader).Silence()
+	for _, follower := range followers {
+		follower.Kill()
+		s.must(follower.Launch())
+	}
+	s.wantToldFirst(u)
+	s.must(s.cluster.Heal())
+}
+
 // A follower tells the leader of its clients only when the leader asks. While the leader's packets
 // are held up it answers pings and forwards writes, and reports nobody. If those packets then
 // arrive and its own no longer do, a write is answered and the pings before it were never reported.

@@ -55,11 +55,12 @@ func onEnsemble(t *testing.T, opts zktest.Options, tests ...ensembleTest) {
 // With a long sync limit a follower that is cut off goes on answering past that.
 func TestQuickEnsemble(t *testing.T) {
 	t.Parallel()
-	onEnsemble(t, zktest.Options{SyncLimit: 100},
+	onEnsemble(t, zktest.Options{SyncLimit: 300},
 		ensembleTest{"follower cut off", followerCutOff},
 		ensembleTest{"follower stalled one way and then the other", followerStalledEachWay},
 		ensembleTest{"handshake", handshakeCounts},
 		ensembleTest{"first hold after a pause", firstHoldAfterPause},
+		ensembleTest{"leader deposed unawares", leaderDeposedUnawares},
 	)
 }
 

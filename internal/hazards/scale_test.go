@@ -28,7 +28,7 @@ func (s *stage) footprint() footprint {
 	runtime.GC() // pools empty in two steps
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
-	return footprint{runtime.NumGoroutine(), watches, int(memory.HeapAlloc)} //nolint:gosec // megabytes
+	return footprint{runtime.NumGoroutine(), watches, int(memory.HeapAlloc)}
 }
 
 // heapNoise allows for buffers and tables that have grown to their working size.

@@ -343,7 +343,7 @@ func (s *stage) makePath(node string) {
 // watches reports whether g has a data watch on node.
 func (s *stage) watches(g *zkguard.Guard, node string) bool {
 	s.Helper()
-	session := fmt.Sprintf("%#x", uint64(g.Stats().SessionID)) //nolint:gosec // printed unsigned by the server
+	session := fmt.Sprintf("%#x", uint64(g.Stats().SessionID))
 	for _, server := range s.cluster.Servers {
 		table, err := server.FourLetter("wchc") // each session, and then its paths
 		s.must(err)
