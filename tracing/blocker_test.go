@@ -313,6 +313,23 @@ func TestAHolderThatIgnoresARevocationIsStillNamed(t *testing.T) {
 		w.must(r.Revoke(w.Context(), "k"))
 		_ = r.finish()
 		r.wait().blames(holder)
+
+		later := in("cron").start("later", write, zkguard.MaxWait(time.Second))
+		_ = later.finish()
+		later.wait().blames(holder)
+	})
+}
+
+func TestANestedCallNamesTheOneBesideIt(t *testing.T) {
+	simulate(t, func(w *world) {
+		p := w.process("api")
+		ctx := p.start("outer", write).entered()
+		sibling, err := p.Acquire(ctx, zkguard.Write("k"), zkguard.Label("sibling"))
+		w.must(err)
+		inner, _ := w.tracers.Tracer("test").Start(ctx, "inner")
+		_ = p.WithWrite(inner, "k", nothing, zkguard.MaxWait(time.Second))
+		w.must(sibling.Release())
+		w.child(inner, "zkguard.wait").has(attrs{"zkguard.blocker.service": "api", "zkguard.blocker.label": "sibling"})
 	})
 }
 
@@ -354,7 +371,7 @@ func TestWithAllNamesWhoeverHeldItUpLongest(t *testing.T) {
 					holders[key].release()
 				}
 				r.release()
-				r.wait().names(holders[slowKey])
+				r.wait().blames(holders[slowKey])
 			})
 		})
 	}
@@ -429,6 +446,20 @@ func TestABlockerThatRecordsNothingIsNamed(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestABlockerWithNoSDKPassesOnItsCallersTrace(t *testing.T) {
+	simulate(t, func(w *world) {
+		g, err := zkguard.Open(w.dsn)
+		w.must(err)
+		defer g.Close()
+		incoming := trace.NewSpanContext(trace.SpanContextConfig{TraceID: trace.TraceID{1}, SpanID: trace.SpanID{2}, Remote: true})
+		r := w.process("api").request("waiter")
+		_ = g.WithWrite(trace.ContextWithSpanContext(w.Context(), incoming), "k", func(context.Context) error {
+			return r.WithWrite(r.ctx, "k", nothing, zkguard.NoWait())
+		})
+		r.wait().has(attrs{"zkguard.blocker.trace_id": incoming.TraceID().String()})
+	})
 }
 
 func TestTheServiceDefaultsToOpenTelemetrys(t *testing.T) {

@@ -229,23 +229,15 @@ func (s span) saw(want ...string) {
 	}
 }
 
-// names checks the attributes that point to the culprit, and the link.
-func (s span) names(culprit *request) {
+// blames checks the attributes that name the culprit, and that the one link leads to a span already exported.
+func (s span) blames(culprit *request) {
 	s.w.Helper()
 	s.has(attrs{
 		"zkguard.blocker.service": culprit.service, "zkguard.blocker.label": culprit.label,
 		"zkguard.blocker.trace_id": culprit.traceID().String(),
 	})
-	if !slices.ContainsFunc(s.Links(), func(l sdktrace.Link) bool { return l.SpanContext.TraceID() == culprit.traceID() }) {
-		s.w.Errorf("%s has no link to the trace of %q", s.Name(), culprit.label)
-	}
-}
-
-// blames is names, with a single link that leads to a span already exported.
-func (s span) blames(culprit *request) {
-	s.w.Helper()
-	s.names(culprit)
-	if links := s.Links(); len(links) != 1 || links[0].SpanContext.SpanID() != culprit.wait().SpanContext().SpanID() {
+	want := culprit.wait().SpanContext().WithRemote(true)
+	if links := s.Links(); len(links) != 1 || !links[0].SpanContext.Equal(want) {
 		s.w.Errorf("%s has %d links, want one, to the wait span of %q", s.Name(), len(links), culprit.label)
 	}
 }

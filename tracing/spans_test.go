@@ -163,6 +163,14 @@ func TestHowAWaitEnds(t *testing.T) {
 	}
 }
 
+func TestABadArgumentMakesNoSpan(t *testing.T) {
+	simulate(t, func(w *world) {
+		if err := w.process("api").WithWrite(w.Context(), "a//b", nothing); err == nil || len(w.spans.Started()) > 0 {
+			w.Errorf("the call returned %v and began %d spans", err, len(w.spans.Started()))
+		}
+	})
+}
+
 func TestNoWaitExcusesOnlyBusy(t *testing.T) {
 	simulate(t, func(w *world) {
 		p := w.process("api")
