@@ -119,7 +119,7 @@ func TestBadDSNs(t *testing.T) {
 		scheme, host, _ := strings.Cut(w.server, "://")
 		good := w.server + w.root
 		for dsn, cause := range map[string]string{
-			"": "empty", " \n": "empty", "zk://": "no server", "zk://" + w.root: "no server", "zk://127.0.0.1:99999": "port",
+			"": "empty", "\t\n": "empty", "zk://": "no server", "zk://" + w.root: "no server", "zk://127.0.0.1:99999": "port",
 			"etcd://" + host:                   "scheme",
 			scheme + "://ada:hunter2@" + host:  "password",
 			scheme + "://ada:hunter2/@" + host: "password",

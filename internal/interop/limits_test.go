@@ -1,6 +1,7 @@
 package interop
 
 import (
+	"context"
 	"testing"
 
 	"github.com/go-zookeeper/zk"
@@ -42,4 +43,13 @@ func TestNestedKeyFailsZKLock(t *testing.T) {
 		s.Fatal("zk.Lock succeeded")
 	}
 	s.busy(mutex) // behind the node that it left
+}
+
+func TestSemaphoreOwnsTheKeysBelowIt(t *testing.T) {
+	s := newScene(t)
+	s.ok(s.open("").WithWrite(s.Context(), key+"/leases/nested", func(context.Context) error {
+		s.javaGets(false, semaphore(1).recipe(s.path))
+		s.busy(semaphore(1))
+		return nil
+	}))
 }
