@@ -72,12 +72,12 @@ func TestWithAllHasOneMaxWait(t *testing.T) {
 func TestWithAllKeepsToMaxWaitWhenTheLinkStalls(t *testing.T) {
 	t.Parallel()
 	onMemory(t, func(w *world) {
-		const wait = time.Second
+		const wait, cleanUp = time.Second, 100 * time.Millisecond // for giving back the locks that it had
 		w.hold(w.open(), zkguard.Semaphore("d", 1))
 		for step, struck := 0, true; struck; step++ {
 			g, l := w.openLinked()
 			strike := l.trip(fault{skip: step})
-			w.takes(wait, wait, func() { w.says(w.start(w.ctx, g, mixture, zkguard.MaxWait(wait)).refused(), "zkguard") })
+			w.takes(wait, wait+cleanUp, func() { w.says(w.start(w.ctx, g, mixture, zkguard.MaxWait(wait)).refused(), "zkguard") })
 			struck = len(strike) > 0
 			l.heal()
 			w.awaitNodes(1)
