@@ -3,6 +3,7 @@ package cacheguard_test
 import (
 	"context"
 	"errors"
+	"os"
 	"runtime"
 	"strings"
 	"sync"
@@ -13,7 +14,20 @@ import (
 	"github.com/zkguard/zkguard"
 	"github.com/zkguard/zkguard/adapters/cacheguard"
 	at "github.com/zkguard/zkguard/adapters/internal/adaptertest"
+	"github.com/zkguard/zkguard/internal/dbtest"
 )
+
+func TestMain(m *testing.M) {
+	server, err := dbtest.StartRedis() // for the Example
+	if err != nil {
+		panic(err)
+	}
+	defer server.Close()
+	if err := os.Setenv("REDIS_ADDR", server.Addr()); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
 
 var errBuild = errors.New("the build's own")
 

@@ -56,8 +56,7 @@ func WithIsolation(level sql.IsolationLevel) Option {
 	return func(s *guardtx.Settings) { s.Isolation = level }
 }
 
-// WithoutFence leaves only the lock, and works on any database. A holder that was frozen past its session can then
-// overwrite its successor's work.
+// WithoutFence leaves only the lock. A holder that was frozen past its session can then overwrite its successor's work.
 func WithoutFence() Option { return func(s *guardtx.Settings) { s.Unfenced = true } }
 
 // Outcome is what became of a transaction.

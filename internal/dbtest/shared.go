@@ -1,8 +1,8 @@
 package dbtest
 
 import (
-	"context"
 	"database/sql"
+	"os"
 	"slices"
 	"sync"
 	"testing"
@@ -68,17 +68,17 @@ func Redis(tb testing.TB) string {
 	return server.Addr()
 }
 
-// ExampleDSN is Postgres for an Example function, which has no testing.TB. It panics on failure.
-func ExampleDSN() string {
+// RunExamples is the TestMain of a package whose Example finds an empty PostgreSQL database in DATABASE_URL.
+func RunExamples(m *testing.M) {
+	defer CloseShared()
 	server, err := sharedPostgres()
+	if err == nil {
+		err = os.Setenv("DATABASE_URL", server.admin.DSN())
+	}
 	if err != nil {
 		panic(err)
 	}
-	d, err := server.NewDatabase(context.Background())
-	if err != nil {
-		panic(err)
-	}
-	return d.DSN()
+	m.Run()
 }
 
 func newDatabase(tb testing.TB, start func() (*SQL, error)) Database {

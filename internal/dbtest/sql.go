@@ -30,12 +30,14 @@ type SQL struct {
 // Database says how to reach one database.
 type Database struct {
 	Driver, User, Addr, DBName string
+	// Params is added to the DSN, as "&name=value".
+	Params string
 
 	dsnFormat string // takes the user, the address and the name
 }
 
 // DSN is the data source name for the driver.
-func (d Database) DSN() string { return fmt.Sprintf(d.dsnFormat, d.User, d.Addr, d.DBName) }
+func (d Database) DSN() string { return fmt.Sprintf(d.dsnFormat, d.User, d.Addr, d.DBName) + d.Params }
 
 // Open returns a pool, which the caller closes.
 func (d Database) Open() (*sql.DB, error) { return sql.Open(d.Driver, d.DSN()) }
@@ -94,7 +96,7 @@ func StartPostgres(durable Durability) (*SQL, error) {
 // so that session state goes astray as it does under real traffic.
 func StartPgBouncer(postgres *SQL) (*SQL, error) {
 	admin := postgres.admin
-	admin.dsnFormat += "&default_query_exec_mode=exec" // prepared statements are session state
+	admin.Params = "&default_query_exec_mode=exec" // prepared statements are session state
 	return startSQL("PgBouncer", admin, func(s *Server) error {
 		config := fmt.Sprintf(`[databases]
 * = host=127.0.0.1 port=%s user=postgres
@@ -113,13 +115,13 @@ max_client_conn = 500
 		if err := handOver(s.file("pgbouncer.ini")); err != nil {
 			return err
 		}
-		return s.serve("KILL", "pgbouncer", "--quiet", "pgbouncer.ini")
+		return s.serve("KILL", "pgbouncer", "pgbouncer.ini")
 	})
 }
 
 // StartMariaDB starts MariaDB.
 func StartMariaDB(durable Durability) (*SQL, error) {
-	admin := Database{Driver: "mysql", User: "root", DBName: "mysql", dsnFormat: "%s@tcp(%s)/%s?parseTime=true&multiStatements=true"}
+	admin := Database{Driver: "mysql", User: "root", DBName: "mysql", dsnFormat: "%s@tcp(%s)/%s?parseTime=true"}
 	return startSQL("MariaDB", admin, func(s *Server) error {
 		flags := []string{"--no-defaults", "--datadir=" + s.file("data"), "--tmpdir=" + s.dir, "--skip-name-resolve", "--innodb-log-file-size=16M"}
 		unsynced := []string{"--debug-no-sync", "--innodb-flush-method=nosync", "--innodb-flush-log-at-trx-commit=0"}

@@ -81,8 +81,8 @@ func (m mark) id(path string) int64 {
 	return int64(binary.BigEndian.Uint64(sum[:]) >> 1)
 }
 
-// Refusal is the error of a claim that the fence refused.
-type Refusal struct {
+// RefusedError is the error of a claim that the fence refused.
+type RefusedError struct {
 	Claim Claim
 	// Seen is the greatest token in the lock's row.
 	Seen int64
@@ -90,6 +90,6 @@ type Refusal struct {
 	Reset string
 }
 
-func (r *Refusal) Error() string {
+func (r *RefusedError) Error() string {
 	return fmt.Sprintf("the database's fence refused token %d for %q: token %d has been in", r.Claim.Token, r.Claim.Path, r.Seen)
 }

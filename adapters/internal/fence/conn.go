@@ -63,7 +63,7 @@ func (c *SQLConn) Exec(ctx context.Context, script string) error {
 
 // Ints implements Conn.
 func (c *SQLConn) Ints(ctx context.Context, q Query) ([]int64, error) {
-	rows, err := c.Executor().QueryContext(ctx, q.SQL, q.Args...)
+	rows, err := c.Executor().QueryContext(ctx, q.SQL, q.Args...) //nolint:rowserrcheck // ScanInts does
 	if err != nil {
 		return nil, err
 	}

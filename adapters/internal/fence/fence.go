@@ -89,7 +89,7 @@ func (f *Fence) stamp(c Claim) (slot *atomic.Uint64, stamp uint64) {
 	return slot, maphash.Comparable(f.seed, stamped{c, doubts.Load()})
 }
 
-// Begin begins a transaction for c, or returns a *Refusal. A reader's is read-only, and by default REPEATABLE READ.
+// Begin begins a transaction for c, or returns a *RefusedError. A reader's is read-only, and by default REPEATABLE READ.
 func (f *Fence) Begin(ctx context.Context, conn Conn, c Claim, isolation sql.IsolationLevel) (*Tx, error) {
 	if !c.Write && isolation == sql.LevelDefault {
 		isolation = sql.LevelRepeatableRead
@@ -143,7 +143,7 @@ func (f *Fence) advance(ctx context.Context, d dialect, conn Conn, c Claim) (err
 	return nil
 }
 
-// refusal reads c's row, and returns a *Refusal if it refuses c.
+// refusal reads c's row, and returns a *RefusedError if it refuses c.
 func (f *Fence) refusal(ctx context.Context, d dialect, conn Conn, c Claim) error {
 	columns, err := conn.Ints(ctx, d.row(f.table, c.Path))
 	if err != nil {
@@ -151,7 +151,7 @@ func (f *Fence) refusal(ctx context.Context, d dialect, conn Conn, c Claim) erro
 	}
 	if r := rowOf(columns); r.refuses(c) {
 		reset := fmt.Sprintf("DELETE FROM %s WHERE path = %s", f.table, d.literal(c.Path))
-		return &Refusal{Claim: c, Seen: max(r.write, r.read), Reset: reset}
+		return &RefusedError{Claim: c, Seen: max(r.write, r.read), Reset: reset}
 	}
 	return nil
 }

@@ -63,9 +63,9 @@ func (r rig) conn() *SQLConn {
 	return c
 }
 
-func (r rig) begin(patience time.Duration, c Claim, level sql.IsolationLevel) *Tx {
+func (r rig) begin(c Claim, level sql.IsolationLevel) *Tx {
 	r.Helper()
-	tx, err := New(patience).Begin(r.Context(), r.conn(), c, level)
+	tx, err := New(endless).Begin(r.Context(), r.conn(), c, level)
 	at.Must(r, err)
 	return tx
 }
@@ -84,7 +84,7 @@ func (r rig) passWith(f *Fence, c Claim) error {
 }
 
 func refused(err error) bool {
-	_, ok := errors.AsType[*Refusal](err)
+	_, ok := errors.AsType[*RefusedError](err)
 	return ok
 }
 
@@ -164,7 +164,7 @@ func TestStaleHolderIsRefusedThoughItRemembersItsAdvance(t *testing.T) {
 			stale := New(endless)
 			at.Must(r, r.passWith(stale, c))
 			// The successor rolls back, which must not let the stale holder in again.
-			at.Must(r, r.begin(endless, writer(c.Token+1), levels[i]).Rollback(r.Context()))
+			at.Must(r, r.begin(writer(c.Token+1), levels[i]).Rollback(r.Context()))
 			if err := r.passWith(stale, c); !refused(err) {
 				r.Errorf("%+v: %v", c, err)
 			}
@@ -177,7 +177,7 @@ func TestSuccessorWaitsForTransactionThatWakesInTime(t *testing.T) {
 		// The equal token is that of a hold whose COMMIT is still on its way.
 		for i, successor := range []Claim{writer(11), reader(21), writer(30)} {
 			n := int64(i + 1)
-			stale := r.begin(endless, writer(10*n), sql.LevelDefault)
+			stale := r.begin(writer(10*n), sql.LevelDefault)
 			at.Must(r, stale.conn.Exec(r.Context(), "update counter set n = n + 1"))
 			seen, done := r.waiting(successor)
 			at.Must(r, stale.Commit(r.Context()))
@@ -208,10 +208,10 @@ func (unanswered) Commit(context.Context) error { return context.DeadlineExceede
 
 func TestFrozenTransactionIsEndedAndNoOther(t *testing.T) {
 	onEach(t, func(r rig) {
-		bystander := r.begin(endless, Claim{Path: "/app/other", Token: 1, Write: true}, sql.LevelDefault)
+		bystander := r.begin(Claim{Path: "/app/other", Token: 1, Write: true}, sql.LevelDefault)
 		for i, level := range levels {
 			token := int64(10 * (i + 1))
-			frozen := r.begin(endless, writer(token), level)
+			frozen := r.begin(writer(token), level)
 			at.Must(r, frozen.conn.Exec(r.Context(), "update counter set n = 99"))
 
 			// Several readers succeed it at once, and none may end another.
@@ -245,7 +245,7 @@ func TestFrozenTransactionIsEndedAndNoOther(t *testing.T) {
 
 func TestFrozenReaderDoesNotBlockWritersDDL(t *testing.T) {
 	onEach(t, func(r rig) {
-		frozen := r.begin(endless, reader(10), sql.LevelDefault)
+		frozen := r.begin(reader(10), sql.LevelDefault)
 		_, err := frozen.conn.Ints(r.Context(), Query{SQL: "select n from counter"})
 		at.Must(r, err)
 		at.Must(r, r.pass(brief, writer(11)))
@@ -257,7 +257,7 @@ func TestFrozenReaderDoesNotBlockWritersDDL(t *testing.T) {
 
 func TestLiveTransactionIsNeverEnded(t *testing.T) {
 	onEach(t, func(r rig) {
-		live := r.begin(endless, writer(20), sql.LevelDefault)
+		live := r.begin(writer(20), sql.LevelDefault)
 		for _, stale := range []Claim{writer(19), reader(19)} {
 			if err := r.pass(time.Millisecond, stale); !refused(err) {
 				r.Errorf("%+v: %v", stale, err)
@@ -269,7 +269,7 @@ func TestLiveTransactionIsNeverEnded(t *testing.T) {
 		}
 		at.Must(r, live.Commit(r.Context()))
 
-		live = r.begin(endless, reader(22), sql.LevelSerializable)
+		live = r.begin(reader(22), sql.LevelSerializable)
 		if err := r.pass(time.Millisecond, writer(21)); !refused(err) {
 			r.Errorf("a stale writer beside a live reader: %v", err)
 		}
@@ -303,9 +303,41 @@ func TestCheckThatQueuesBehindAnAdvanceIsRefused(t *testing.T) {
 	}
 }
 
+// MySQL's advance is several statements, so a stale transaction can begin after it has looked for marks.
+func TestTransactionThatSlipsInBeforeTheUpdateIsWaitedFor(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, dbtest.MariaDB(t))
+	at.Must(t, r.pass(endless, writer(10)))
+	conn := &paused{SQLConn: r.conn(), at: make(chan struct{})}
+	done := at.Go(func() error { return mysql{}.advance(t.Context(), conn, writer(11), endless) })
+	<-conn.at
+	stale := r.begin(writer(10), sql.LevelDefault)
+	conn.at <- struct{}{}
+	at.Until(t, func() bool {
+		return len(done) > 0 || r.Int(t, "select count(*) from information_schema.processlist where db = database() and info like 'update%' and time_ms > 100") > 0
+	})
+	at.Equal(t, "the row's token while the stale transaction is open", r.Int(t, "select write_token from zkguard_fence"), 10)
+	at.Must(t, stale.Commit(t.Context()))
+	at.Must(t, <-done)
+}
+
+// paused is a connection that waits before an UPDATE.
+type paused struct {
+	*SQLConn
+	at chan struct{}
+}
+
+func (p *paused) Exec(ctx context.Context, script string) error {
+	if strings.HasPrefix(script, "update") {
+		p.at <- struct{}{}
+		<-p.at
+	}
+	return p.SQLConn.Exec(ctx, script)
+}
+
 func TestReaderWithoutSnapshotIsCheckedLast(t *testing.T) {
 	onEach(t, func(r rig) {
-		tx := r.begin(endless, reader(10), sql.LevelReadCommitted)
+		tx := r.begin(reader(10), sql.LevelReadCommitted)
 		r.Must(r, "update zkguard_fence set write_token = 11")
 		if err := tx.Commit(r.Context()); !refused(err) {
 			r.Error(err)
@@ -387,13 +419,13 @@ func TestRoleWithoutCreate(t *testing.T) {
 		at.Says(r, app.pass(endless, writer(1)), "denied")
 
 		r.Must(r, schema, "grant select, insert, update on zkguard_fence to "+limited.User)
-		frozen := app.begin(endless, writer(1), sql.LevelDefault)
+		frozen := app.begin(writer(1), sql.LevelDefault)
 		at.Must(r, app.pass(brief, writer(2)))
 		if frozen.Commit(r.Context()) == nil {
 			r.Error("the frozen holder committed")
 		}
 		if !r.mysql() {
-			r.begin(endless, writer(3), sql.LevelDefault)
+			r.begin(writer(3), sql.LevelDefault)
 			at.Says(r, app.pass(brief, writer(4)), "terminate") // it may not end the administrator's, and says so
 		}
 	})
@@ -402,7 +434,7 @@ func TestRoleWithoutCreate(t *testing.T) {
 func TestSessionSettingsDoNotBreakTheAdvance(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, dbtest.Postgres(t))
-	r.begin(endless, writer(1), sql.LevelDefault)
+	r.begin(writer(1), sql.LevelDefault)
 	conn := r.conn()
 	at.Must(t, conn.Exec(t.Context(), "set default_transaction_isolation = serializable; set default_transaction_read_only = on;"+
 		"set lock_timeout = 1; set statement_timeout = 2000"))
@@ -419,7 +451,7 @@ func TestPathsStayTextAndResetWorks(t *testing.T) {
 		}
 		for _, p := range paths {
 			restarted := Claim{Path: p, Token: 1, Write: true}
-			refusal, ok := errors.AsType[*Refusal](r.pass(endless, restarted))
+			refusal, ok := errors.AsType[*RefusedError](r.pass(endless, restarted))
 			if !ok {
 				r.Fatalf("%q was not refused", p)
 			}
@@ -439,7 +471,7 @@ func TestStoredFormat(t *testing.T) {
 	}
 	onEach(t, func(r rig) {
 		at.Must(r, r.pass(endless, writer(7)))
-		tx := r.begin(endless, reader(9), sql.LevelDefault)
+		tx := r.begin(reader(9), sql.LevelDefault)
 		at.Equal(r, "rows", r.Int(r, "select count(*) from zkguard_fence where path = '/app/key' and write_token = 7 and read_token = 9"), 1)
 
 		query := `select string_agg(concat_ws(' ', column_name, data_type, is_nullable, column_default), ', ' order by ordinal_position)

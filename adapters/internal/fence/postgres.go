@@ -59,6 +59,10 @@ begin
 			end;
 		end loop;
 	end loop;
+	if {writer} then
+		-- Its first commit flushes this too, and if a crash comes before that, its next check finds the row behind.
+		set local synchronous_commit = off;
+	end if;
 	update zkguard_fence set {column} = {token} where path = lock_path and not {covers};
 end $$`
 
@@ -73,6 +77,7 @@ func (postgres) advance(ctx context.Context, conn Conn, c Claim, patience time.D
 		"{path}", fmt.Sprintf("%x", c.Path),
 		"{token}", fmt.Sprint(c.Token),
 		"{enclosed}", strconv.FormatBool(c.Enclosed),
+		"{writer}", strconv.FormatBool(c.Write),
 		"{refuses}", rule.refuses,
 		"{covers}", rule.covers,
 		"{column}", rule.column,

@@ -39,14 +39,14 @@ func (t *Tx) begin(ctx context.Context) error {
 	}
 	if t.Rollback(ctx) == nil {
 		// Above READ COMMITTED, an advance that overtakes the check shows as a serialization failure.
-		if refusal, ok := errors.AsType[*Refusal](t.fence.refusal(ctx, t.dialect, t.conn, t.claim)); ok {
+		if refusal, ok := errors.AsType[*RefusedError](t.fence.refusal(ctx, t.dialect, t.conn, t.claim)); ok {
 			return refusal
 		}
 	}
 	return fmt.Errorf("begin and check the fence: %w", err)
 }
 
-// Commit commits. For a reader it returns a *Refusal if a writer may have changed what it read.
+// Commit commits. For a reader it returns a *RefusedError if a writer may have changed what it read.
 func (t *Tx) Commit(ctx context.Context) error {
 	if t.fence != nil && !t.claim.Write && t.isolation < sql.LevelRepeatableRead {
 		// With no snapshot, passing the first check says nothing about later reads.
@@ -87,12 +87,12 @@ func RolledBack(err error) bool {
 
 // Examine asks, over another connection, what became of a fenced transaction that did not end properly:
 // whether it is known to have rolled back, and whether the fence has passed to a successor.
-func (t *Tx) Examine(ctx context.Context, conn Conn) (rolledBack bool, refusal *Refusal) {
+func (t *Tx) Examine(ctx context.Context, conn Conn) (rolledBack bool, refusal *RefusedError) {
 	if _, ok := t.dialect.(postgres); ok && t.claim.Write {
 		// Only "aborted" is believed: after a crash, a committed transaction of the same id can be someone else's.
 		aborted, err := conn.Ints(ctx, Query{SQL: "select 1 where txid_status($1) = 'aborted'", Args: []any{t.checked[2]}})
 		rolledBack = err == nil && len(aborted) > 0
 	}
-	refusal, _ = errors.AsType[*Refusal](t.fence.refusal(ctx, t.dialect, conn, t.claim))
+	refusal, _ = errors.AsType[*RefusedError](t.fence.refusal(ctx, t.dialect, conn, t.claim))
 	return rolledBack, refusal
 }

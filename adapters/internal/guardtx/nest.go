@@ -1,6 +1,7 @@
 package guardtx
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,7 +45,7 @@ func (c *call[T]) runFrame(ctx context.Context, tx *transaction[T], end func(con
 		ending, done := lingering(ctx)
 		defer done()
 		if err == nil {
-			err = errors.Join(hold.Err(ctx), tx.spoiled)
+			err = cmp.Or(hold.Err(ctx), tx.spoiled)
 		}
 		err = end(ending, err)
 	}()

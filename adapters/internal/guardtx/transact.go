@@ -65,7 +65,7 @@ func (c *call[T]) onConnection(ctx context.Context, tx *transaction[T]) (err err
 
 func (c *call[T]) commit(ctx context.Context, tx *transaction[T]) error {
 	err := tx.Commit(ctx)
-	_, refused := errors.AsType[*fence.Refusal](err)
+	_, refused := errors.AsType[*fence.RefusedError](err)
 	switch {
 	case err == nil:
 		c.outcome = Committed
@@ -100,7 +100,7 @@ func (c *call[T]) doubt() {
 }
 
 // examine may settle the outcome, and returns a refusal if it was a successor that ended the connection.
-func (c *call[T]) examine(ctx context.Context, tx *fence.Tx) *fence.Refusal {
+func (c *call[T]) examine(ctx context.Context, tx *fence.Tx) *fence.RefusedError {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), endTimeout)
 	defer cancel()
 	conn, err := c.pool.Acquire(ctx)

@@ -236,6 +236,22 @@ func TestIsolation(t *testing.T) {
 	})
 }
 
+func TestEveryQueryModeOfPgx(t *testing.T) {
+	onEach(t, "pgx", func(r rig) {
+		modes := []string{"exec", "simple_protocol"}
+		if r.data.Params == "" { // the others need a session of their own
+			modes = append(modes, "cache_statement", "cache_describe", "describe_exec")
+		}
+		for _, mode := range modes {
+			r.data.Params = "&default_query_exec_mode=" + mode
+			guarded := r.another()
+			at.Must(r, guarded.write(r.Context(), `it's \ $1`, increment))
+			at.Must(r, guarded.read(r.Context(), `it's \ $1`, nothing))
+		}
+		r.wantCounter(int64(len(modes)))
+	})
+}
+
 func TestBadInput(t *testing.T) {
 	onEach(t, "", func(r rig) {
 		at.Says(r, r.write(r.Context(), "k", nil), "nil")

@@ -69,10 +69,10 @@ func Claim(ctx context.Context, key, path string, write bool) (context.Context, 
 	return context.WithValue(ctx, marker, true), claim
 }
 
-// Explain adds to a *fence.Refusal what it means: ErrLockLost, or ErrStaleFence if the lock is ours all the same.
+// Explain adds to a *fence.RefusedError what it means: ErrLockLost, or ErrStaleFence if the lock is ours all the same.
 // Other errors pass unchanged.
 func Explain(ctx context.Context, g *zkguard.Guard, key string, err error) error {
-	refusal, ok := errors.AsType[*fence.Refusal](err)
+	refusal, ok := errors.AsType[*fence.RefusedError](err)
 	if !ok {
 		return err
 	}

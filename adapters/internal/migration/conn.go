@@ -155,7 +155,7 @@ func (c *conn) query(ctx context.Context, statement func(context.Context, fence.
 		return nil, err
 	}
 	ctx, done := c.run.bind(ctx)
-	selected, err := statement(ctx, executor)
+	selected, err := statement(ctx, executor) //nolint:rowserrcheck // rows.Next does
 	if err != nil {
 		done()
 		c.awaitCancellation()

@@ -59,6 +59,9 @@ func onEach(t *testing.T, filter string, test func(rig)) {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
 				r := rig{T: t, data: open(t), dsn: at.Mem(), goose: tool == "goose"}
+				if r.mysql() {
+					r.data.Params = "&multiStatements=true"
+				}
 				r.data.Must(t, "create table applied (n int)")
 				test(r)
 			})

@@ -3,8 +3,10 @@
 package proof
 
 import (
+	"context"
 	"database/sql"
 	"encoding/json"
+	"errors"
 	"flag"
 	"io"
 	"log"
@@ -23,6 +25,7 @@ import (
 	at "github.com/zkguard/zkguard/adapters/internal/adaptertest"
 	"github.com/zkguard/zkguard/adapters/sqlguard"
 	"github.com/zkguard/zkguard/internal/dbtest"
+	"github.com/zkguard/zkguard/internal/faultproxy"
 	"github.com/zkguard/zkguard/internal/zktest"
 )
 
@@ -51,6 +54,10 @@ var beforeCommit = freeze{Step: math.MaxInt}
 
 func TestFrozenHolders(t *testing.T) {
 	cluster := zktest.New(t, zktest.Options{})
+	t.Run("refused before it is told", func(t *testing.T) {
+		t.Parallel()
+		refusedBeforeItIsTold(t, cluster)
+	})
 	for name, c := range map[string]struct {
 		job
 		database func(testing.TB) dbtest.Database
@@ -73,6 +80,26 @@ func TestFrozenHolders(t *testing.T) {
 			}
 		})
 	}
+}
+
+// refusedBeforeItIsTold ends the session of a holder that hears nothing, as after a pause that stopped its clocks.
+func refusedBeforeItIsTold(t *testing.T, cluster *zktest.Cluster) {
+	root, link, pool := cluster.Chroot(t), faultproxy.New(t, cluster.Addr()), dbtest.Postgres(t).Pool(t)
+	stale, successor := at.Open(t, link.Addr()+root+"?session_timeout=8s"), at.Open(t, cluster.DSN(root))
+	hold, err := stale.Acquire(t.Context(), zkguard.Write(key))
+	at.Must(t, err)
+	link.Silence()
+	at.Must(t, cluster.Expire(stale.Stats().SessionID))
+	at.Must(t, sqlguard.New(successor, pool).WriteTx(t.Context(), key, func(context.Context, *sql.Tx) error { return nil }))
+
+	err = sqlguard.New(stale, pool).WriteTx(hold.Context(), key, func(context.Context, *sql.Tx) error {
+		t.Error("the stale holder's callback ran")
+		return nil
+	})
+	at.Is(t, err, zkguard.ErrLockLost)
+	at.Equal(t, "advised to reset the row", errors.Is(err, sqlguard.ErrStaleFence), false)
+	link.Heal()
+	at.Is(t, hold.Release(), zkguard.ErrLockLost)
 }
 
 func (r *run) withFence(steps int) {
