@@ -18,6 +18,9 @@ func (g Group) Addr() string {
 // Silence calls Proxy.Silence on each.
 func (g Group) Silence(directions ...Direction) { g.each(func(p *Proxy) { p.Silence(directions...) }) }
 
+// Resume calls Proxy.Resume on each.
+func (g Group) Resume(d Direction) { g.each(func(p *Proxy) { p.Resume(d) }) }
+
 // Delay calls Proxy.Delay on each.
 func (g Group) Delay(d time.Duration) { g.each(func(p *Proxy) { p.Delay(d) }) }
 

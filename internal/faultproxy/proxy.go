@@ -87,6 +87,14 @@ func (p *Proxy) Silence(directions ...Direction) {
 	p.silence(directions...)
 }
 
+// Resume ends the silence in one direction.
+func (p *Proxy) Resume(d Direction) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.silent[d] = false
+	p.changed.Broadcast()
+}
+
 // Delay makes bytes take d longer in each direction, so a round trip grows by twice d.
 func (p *Proxy) Delay(d time.Duration) {
 	p.mu.Lock()
@@ -113,6 +121,9 @@ func (p *Proxy) Heal() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.silent, p.delay, p.cut = [2]bool{}, 0, nil
+	for c := range p.conns {
+		c.landing = nil
+	}
 	p.changed.Broadcast()
 	if p.listener == nil && !p.closed {
 		if err := p.listen(); err != nil {
@@ -179,7 +190,7 @@ func (p *Proxy) refuse() {
 }
 
 func (p *Proxy) listen() error {
-	listener, err := net.Listen("tcp", p.Addr())
+	listener, err := p.port.Listen()
 	if err != nil {
 		return err
 	}

@@ -16,7 +16,7 @@ import (
 
 // Dial returns a silent go-zookeeper client that has a session. The caller closes it.
 func Dial(addrs ...string) (*zk.Conn, error) {
-	conn, _, err := zk.Connect(addrs, 30*time.Second, zk.WithLogger(log.New(io.Discard, "", 0)))
+	conn, _, err := connect(addrs)
 	if err != nil {
 		return nil, err
 	}
@@ -29,6 +29,28 @@ func Dial(addrs ...string) (*zk.Conn, error) {
 		return nil, err
 	}
 	return conn, nil
+}
+
+func connect(addrs []string) (*zk.Conn, <-chan zk.Event, error) {
+	return zk.Connect(addrs, 30*time.Second, zk.WithLogger(log.New(io.Discard, "", 0)))
+}
+
+// Commits reports whether the servers make a new session, which takes a commit, in time.
+// An ensemble can serve and yet commit nothing.
+func (c *Cluster) Commits(within time.Duration) bool {
+	conn, events, err := connect(c.Addrs())
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	for timeout := time.After(within); conn.State() != zk.StateHasSession; {
+		select {
+		case <-events:
+		case <-timeout:
+			return false
+		}
+	}
+	return true
 }
 
 // Client returns a go-zookeeper client that lasts as long as the test.
