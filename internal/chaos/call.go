@@ -112,10 +112,12 @@ func (h *holder) run(ctx context.Context) error {
 	}
 	h.entered = true
 	from := now()
-	holds := make([]hold, len(h.claims))
+	var holds []hold
 	for i, c := range h.claims {
 		token, ok := zkguard.Token(ctx, c.key)
-		holds[i] = hold{Worker: h.ID, Key: c.key, Limit: c.limit, From: from, Token: token, Extra: i > 0, Multiple: len(holds) > 1}
+		holds = append(holds, hold{
+			Worker: h.ID, Key: c.key, Limit: c.limit, From: from, Token: token, Extra: i > 0, Multiple: len(h.claims) > 1,
+		})
 		if !ok && c.limit == 1 && h.stillHolds(ctx) {
 			h.complain("no token for %s", c.key)
 		}

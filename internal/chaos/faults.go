@@ -30,6 +30,7 @@ type fault struct {
 type scene struct {
 	cluster *zktest.Cluster
 	victim  *process // nil for a fault of the ensemble
+	loner   *process
 	rng     *rand.Rand
 }
 
@@ -48,6 +49,7 @@ var ensembleFaults = []fault{
 	{"restart a follower", func(s scene) error { return s.restart(s.follower()) }},
 	{"partition the leader", func(s scene) error { return s.partition(s.cluster.Leader()) }},
 	{"partition a follower", func(s scene) error { return s.partition(s.follower()) }},
+	{"stall a follower each way in turn", func(s scene) error { return s.stall(s.follower()) }},
 	{"slow, then reset, a server's links", func(s scene) error {
 		links := s.cluster.Links(pick(s.rng, s.cluster.Servers...))
 		links.Delay(between(s.rng, 0, tick))
@@ -82,8 +84,16 @@ var longFaults = []fault{
 	{"end the session from outside", scene.expire},
 }
 
+// follower prefers the loner's server, once the loner holds its post. A follower that is cut off answers
+// nothing behind a pending write, so only a session with none can be fooled by its answers to pings.
 func (s scene) follower() (*zktest.Server, error) {
+	time.Sleep(2 * faultSpread)
 	leader, err := s.cluster.Leader()
+	for i, link := range s.loner.links {
+		if server := s.cluster.Servers[i]; server != leader && link.Addr() == s.loner.stats().Server {
+			return server, err
+		}
+	}
 	followers := slices.DeleteFunc(slices.Clone(s.cluster.Servers), func(o *zktest.Server) bool { return o == leader })
 	return pick(s.rng, followers...), err
 }
@@ -103,6 +113,20 @@ func (s scene) partition(server *zktest.Server, err error) error {
 	}
 	s.cluster.Links(server).Silence()
 	time.Sleep(syncLimit*tick + between(s.rng, 0, sessionTimeout))
+	return s.cluster.Heal()
+}
+
+// stall lets a follower deliver commits while the leader does not hear what it reports of its sessions.
+func (s scene) stall(follower *zktest.Server, err error) error {
+	if err != nil {
+		return err
+	}
+	links := s.cluster.Links(follower)
+	links.Silence(faultproxy.ToClient) // the follower opened the connection to its leader
+	time.Sleep(between(s.rng, sessionTimeout/4, sessionTimeout*3/4))
+	links.Silence(faultproxy.ToServer)
+	links.Resume(faultproxy.ToClient)
+	time.Sleep(s.fatal())
 	return s.cluster.Heal()
 }
 

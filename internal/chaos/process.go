@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/zkguard/zkguard"
 	"github.com/zkguard/zkguard/internal/faultproxy"
 )
 
@@ -86,6 +87,12 @@ func (p *process) receive(reports io.Reader) {
 }
 
 func (p *process) send(o order) error { return p.orders.Encode(o) }
+
+func (p *process) stats() zkguard.Stats {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.reported.Stats
+}
 
 // await waits until done, which runs under p.mu, is true.
 func (p *process) await(what string, done func() bool) error {

@@ -21,6 +21,7 @@ type run struct {
 	cluster   *zktest.Cluster
 	processes []*process
 	rng       *rand.Rand
+	logf      func(string, ...any)
 
 	ensembleDeck, briefDeck, longDeck deck
 
@@ -44,12 +45,12 @@ func checkHistory(seed uint64, goal tally, logf func(string, ...any)) (tally, er
 		return tally{}, err
 	}
 	r := &run{
-		cluster: cluster, rng: rand.New(rand.NewPCG(seed, 0)),
+		cluster: cluster, logf: logf, rng: rand.New(rand.NewPCG(seed, 0)),
 		ensembleDeck: deck{all: ensembleFaults}, briefDeck: deck{all: briefFaults}, longDeck: deck{all: longFaults},
 	}
 
 	if err = r.startWorkers(seed, logDir); err == nil {
-		err = r.rounds(goal, logf)
+		err = r.rounds(goal)
 	}
 	for _, p := range r.processes {
 		p.abort()
@@ -82,7 +83,7 @@ func (r *run) startWorkers(seed uint64, logDir string) error {
 	return r.each(func(p *process) error { return p.await("a session", func() bool { return p.reported.Stats.Connected }) })
 }
 
-func (r *run) rounds(goal tally, logf func(string, ...any)) error {
+func (r *run) rounds(goal tally) error {
 	for round := 1; !r.history.reaches(goal); round++ {
 		before := r.history.holds
 		if err := r.round(round, goal); err != nil {
@@ -91,7 +92,7 @@ func (r *run) rounds(goal tally, logf func(string, ...any)) error {
 		if r.history.holds == before {
 			return fmt.Errorf("round %d: nobody held anything", round)
 		}
-		logf("round %d: %v", round, r.history.tally)
+		r.logf("round %d: %v", round, r.history.tally)
 	}
 	return r.each((*process).finish)
 }
@@ -103,6 +104,9 @@ func (r *run) round(round int, goal tally) error {
 	}
 	time.Sleep(calm)
 	if err := r.injectFaults(round); err != nil {
+		return err
+	}
+	if err := r.unwedge(); err != nil {
 		return err
 	}
 	time.Sleep(calm)
@@ -119,7 +123,7 @@ func (r *run) round(round int, goal tally) error {
 func (r *run) injectFaults(round int) error {
 	var lanes []func() error
 	addLane := func(victim *process, faults ...fault) {
-		s := scene{r.cluster, victim, rand.New(rand.NewPCG(r.rng.Uint64(), 0))}
+		s := scene{r.cluster, victim, r.processes[loner], rand.New(rand.NewPCG(r.rng.Uint64(), 0))}
 		lanes = append(lanes, func() error { return r.inject(s, faults) })
 	}
 	victims := r.rng.Perm(workers)
@@ -154,6 +158,21 @@ func (r *run) inject(s scene, faults []fault) error {
 		}
 	}
 	return nil
+}
+
+// unwedge restarts a leader that has stopped committing. ZooKeeper 3.8.0 can do that for good when a partition
+// heals just as the followers give up, and they rejoin with proposals outstanding. That is no hang of ours.
+func (r *run) unwedge() error {
+	if r.cluster.Commits(10 * time.Second) {
+		return nil
+	}
+	r.logf("the ensemble commits nothing, even for a plain client: restarting its leader")
+	leader, err := r.cluster.Leader()
+	if err != nil {
+		return err
+	}
+	leader.Kill()
+	return r.cluster.Heal()
 }
 
 // drain checks that every waiter is served and that nothing is left, while the Guards are still open.

@@ -33,21 +33,27 @@ type claim struct {
 func reading(key string) claim { return claim{zkguard.Read(key), key, 0} }
 func writing(key string) claim { return claim{zkguard.Write(key), key, 1} }
 func locking(key string) claim { return claim{zkguard.Mutex(key), key, 1} }
-func leasing(limit int) claim {
-	key := fmt.Sprint("semaphore/", limit)
-	return claim{zkguard.Semaphore(key, limit), key, limit}
-}
+
+func leasing(key string, limit int) claim { return claim{zkguard.Semaphore(key, limit), key, limit} }
 
 // sharedClaims are what all workers fight over.
 var sharedClaims = []claim{
 	reading("rw/a"), writing("rw/a"), reading("rw/b"), writing("rw/b"),
 	reading("rw"), writing("rw"), // the parent of other keys
 	reading("mixed"), writing("mixed"), locking("mixed"),
-	locking("mutex"), leasing(1), leasing(2),
+	locking("mutex"), leasing("one", 1), leasing("two", 2),
 }
 
 // batons have one caller in each worker, so they change Guard at nearly every hold.
 var batons = []claim{writing("baton/a"), writing("baton/b"), locking("baton/c")}
+
+// slowClaims have one caller in each worker, who stays for longer than a hand-off takes.
+// A holder who is let in too soon then finds the last one still there.
+var slowClaims = [][]claim{
+	{leasing("slow/one", 1)},
+	{leasing("slow/two", 2)},
+	{writing("slow/mixed"), writing("slow/mixed"), reading("slow/mixed"), locking("slow/mixed")},
+}
 
 // home is a key that others seldom want, so that it gets hot and its node is retained.
 func home(worker int) string { return fmt.Sprint("home/", worker) }
@@ -89,6 +95,9 @@ func (w *worker) startShift(round int) *shift {
 	for _, baton := range batons {
 		repeat(func(rng *rand.Rand) { s.pass(rng, baton) })
 	}
+	for _, claims := range slowClaims {
+		repeat(func(rng *rand.Rand) { s.dwell(rng, pick(rng, claims...)) })
+	}
 	for range callersPerWorker {
 		repeat(s.stint)
 	}
@@ -128,6 +137,13 @@ func (s *shift) pass(rng *rand.Rand, baton claim) {
 	if rng.IntN(20) == 0 {
 		c.vary(rng)
 	}
+	s.do(c)
+}
+
+func (s *shift) dwell(rng *rand.Rand, slow claim) {
+	c := call{claims: []claim{slow}}
+	c.vary(rng)
+	c.stay = between(rng, 0, 100*time.Millisecond)
 	s.do(c)
 }
 
