@@ -19,15 +19,15 @@ const firstGateWait = 25 * time.Millisecond
 
 // acquireLease takes the semaphore's inner mutex, the gate, and under it a lease.
 func (c *Client) acquireLease(ctx context.Context, key string, limit int, opts Options) (*Handle, error) {
-	for {
-		gate, err := c.enterGate(ctx, key, limit, opts)
+	for began := time.Now(); ; {
+		gate, err := c.enterGate(ctx, key, limit, opts, began)
 		if err != nil {
 			return nil, err
 		}
 		// The lane releases the gate when its node is gone, so that an
 		// abandoned lease is never counted by the next caller.
 		l := &lane{client: c, id: "/" + uuid.NewString(), path: c.path(key) + "/" + leaseDir, limit: limit, gate: gate}
-		h := &Handle{key: key, mode: Semaphore, opts: opts, arrived: gate.arrived} // it is one wait
+		h := &Handle{key: key, mode: Semaphore, opts: opts, arrived: began} // it is one wait
 		gate.lane.update(func(time.Time) {
 			l.blame.past, l.lastRelease = slices.Clone(gate.lane.blame.past), gate.lane.lastRelease
 		})
@@ -41,7 +41,7 @@ func (c *Client) acquireLease(ctx context.Context, key string, limit int, opts O
 			h.observe(Requeued, nil)
 		default:
 			if opts.Patience != WaitForHolders && errors.Is(err, ErrBusy) {
-				gate.awaitDeparture(ctx)
+				gate.awaitDeparture(ctx, opts.Deadline)
 			}
 			return nil, err
 		}
@@ -50,8 +50,7 @@ func (c *Client) acquireLease(ctx context.Context, key string, limit int, opts O
 
 // enterGate takes the inner mutex. Finding it taken does not mean that the
 // semaphore is full, so a caller who waits for no holder counts the leases.
-func (c *Client) enterGate(ctx context.Context, key string, limit int, opts Options) (*Handle, error) {
-	began := time.Now()
+func (c *Client) enterGate(ctx context.Context, key string, limit int, opts Options, began time.Time) (*Handle, error) {
 	enter := func(opts Options) (*Handle, error) {
 		h := &Handle{key: key, mode: Mutex, opts: opts, isGate: true, arrived: began}
 		return h, c.lockLane(key+"/"+gateDir).acquire(ctx, h)
@@ -109,11 +108,11 @@ func oldestLease(ask func(...store.Op) ([]store.Result, error), dir string, atLe
 }
 
 // awaitDeparture waits for a released gate's node to go, if it is going.
-func (h *Handle) awaitDeparture(ctx context.Context) {
+func (h *Handle) awaitDeparture(ctx context.Context, deadline time.Time) {
 	h.lane.mu.Lock()
 	going := h.node.spent() || h.node.state == leaving
 	h.lane.mu.Unlock()
 	if going {
-		_ = h.node.awaitRemoval(ctx, nil) // ErrBusy is the news
+		_ = h.node.awaitRemoval(ctx, alarmAt(deadline)) // ErrBusy is the news
 	}
 }

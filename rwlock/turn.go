@@ -149,18 +149,18 @@ func (n *node) hasImpatient() bool {
 func (t *turn) noteBlockers(ahead []*Participant, lease *Participant) (graceLeft time.Duration) {
 	l := t.lane
 	l.update(func(now time.Time) {
-		var culprit *Participant
-		mayBeIdle := true
+		foreign, mayBeIdle := false, true
 		for _, p := range ahead {
 			// Our own nodes are leaving, or else the lane knows their holders.
 			if !l.owns(path.Base(p.Node)) {
-				culprit, mayBeIdle = p, mayBeIdle && p.Hot
+				foreign, mayBeIdle = true, mayBeIdle && p.Hot
 			}
 		}
-		if culprit == nil || t.abandoned {
+		if !foreign || t.abandoned {
 			l.unblock(t.node, now)
 			return
 		}
+		culprit := ahead[len(ahead)-1]
 		if t.maker.isGate {
 			culprit.Mode = Semaphore
 		}

@@ -18,12 +18,7 @@ func (l *lane) acquire(ctx context.Context, h *Handle) error {
 	h.wake = wake
 	l.mu.Unlock()
 
-	var timeout <-chan time.Time
-	if !h.opts.Deadline.IsZero() {
-		timer := time.NewTimer(time.Until(h.opts.Deadline))
-		defer timer.Stop()
-		timeout = timer.C
-	}
+	timeout := alarmAt(h.opts.Deadline)
 	var gateLost <-chan struct{}
 	if l.gate != nil {
 		gateLost = l.gate.Lost()
@@ -42,6 +37,14 @@ func (l *lane) acquire(ctx context.Context, h *Handle) error {
 		_ = leaving.awaitRemoval(ctx, timeout) // ErrBusy is the news
 	}
 	return err
+}
+
+// alarmAt returns a channel that fires at deadline, or never if that is zero.
+func alarmAt(deadline time.Time) <-chan time.Time {
+	if deadline.IsZero() {
+		return nil
+	}
+	return time.After(time.Until(deadline))
 }
 
 // endWait settles a wait, whatever woke it. It returns the caller's node if the

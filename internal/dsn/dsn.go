@@ -128,8 +128,8 @@ func parseServer(entry string) (string, error) {
 }
 
 func isAddress(host string) bool {
-	_, err := netip.ParseAddr(host)
-	return err == nil
+	address, err := netip.ParseAddr(host)
+	return err == nil && (address.Zone() == "" || hostName.MatchString(address.Zone()))
 }
 
 func (d *DSN) parseParameters(query string) error {

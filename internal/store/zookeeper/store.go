@@ -148,13 +148,13 @@ func (s *Store) tryServer(ctx context.Context, server string) (*conn, error) {
 	return nil, err
 }
 
-// patience is the time for one attempt. While a lease runs down, a silent
-// server must leave time to try the others.
+// patience is the time for one attempt. A silent socket must leave time to try
+// again, before the lease or the connect timeout runs out.
 func (s *Store) patience(addresses int) time.Duration {
 	if s.session != nil && s.session.currentLease().Err(time.Now()) == nil {
 		return max(s.session.timeout/15, shortestDial)
 	}
-	return max(s.config.ConnectTimeout/time.Duration(addresses*len(s.config.Servers)), shortestDial)
+	return max(s.config.ConnectTimeout/time.Duration(max(addresses*len(s.config.Servers), 3)), shortestDial)
 }
 
 func (s *Store) unreachable(cause error) error {
