@@ -46,7 +46,8 @@ func (h *history) check() error {
 		own := h.nodeOf(c)
 		if err := cmp.Or(
 			h.checkExclusion(c, holds[:i]), h.checkToken(c, holds[:i]), h.checkLocalOrder(c, holds[:i]),
-			h.checkNode(c, own), h.checkSlice(c, own, holds[:i]), h.checkLoss(c, own), h.checkRevocation(c, own),
+			h.checkNode(c, own), h.checkSlice(c, own, holds[:i]),
+			h.checkLoss(c, own), h.checkRevocation(c, own), h.checkRelease(c, own),
 		); err != nil {
 			return fmt.Errorf("%v:\n%w", c, err)
 		}
@@ -126,6 +127,8 @@ func (h *history) checkNode(c *call, own node) error {
 	switch held := h.protected(c); {
 	case own.path == "" || own.client != c.client || own.mode != c.Mode:
 		return fmt.Errorf("it has no node of its own, but %v", own)
+	case own.deleted+h.settle() < c.hold.from && !h.down(c.client, span{own.deleted - h.requests(), c.hold.from}):
+		return fmt.Errorf("it entered on a node that was deleted at %v", own.deleted)
 	case own.deleted <= c.hold.from:
 		return nil
 	case own.life.from > held.from || own.life.to < held.to:
@@ -188,13 +191,22 @@ func (h *history) checkRevocation(c *call, own node) error {
 	if c.revoked < own.revoked {
 		return errors.New("it heard of a revocation that nobody made")
 	}
-	due := own.revoked + h.settle()
-	if due >= min(c.hold.to, c.told, own.deleted) || h.down(c.client, span{own.life.from, max(due, c.hold.from+h.settle())}) {
-		return nil
-	}
-	// A node that was revoked just as its turn came still serves its first slice.
-	if due = max(due, c.hold.from+h.settle()); due < min(c.hold.to, c.told, own.deleted) && c.revoked > due {
+	due := max(own.revoked, c.hold.from) + h.settle()
+	if due < min(c.hold.to, c.told, own.deleted) && c.revoked > due && !h.down(c.client, span{own.life.from, due}) {
 		return fmt.Errorf("it should have heard by %v of the revocation at %v", due, own.revoked)
+	}
+	return nil
+}
+
+// checkRelease checks that without retention a client's last caller sees its node gone.
+func (h *history) checkRelease(c *call, own node) error {
+	release := span{c.hold.to, c.returned}
+	alone := !slices.ContainsFunc(h.calls, func(other *call) bool {
+		return c.sameLock(other) && other.client == c.client && release.touches(span{other.wait.from, other.returned})
+	})
+	_, closed := h.closed[c.client]
+	if h.Retain == 0 && alone && !closed && c.releaseErr == nil && !h.down(c.client, release) && own.life.to > c.returned {
+		return fmt.Errorf("its Release returned at %v, and its %v", c.returned, own)
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package rwlock_test
 import (
 	"context"
 	"errors"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -146,7 +147,7 @@ func TestADeletedHotNodeAdmitsNobodyOnceItsWatchHasFired(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := open(t, "")
 		for range 20 { // makes the key hot
-			<-a.try(t, writeLock, rwlock.Options{})
+			a.try(t, writeLock, rwlock.Options{})
 		}
 		time.Sleep(3 * slice)
 		idle, err := a.Inspect(t.Context(), "a")
@@ -157,6 +158,99 @@ func TestADeletedHotNodeAdmitsNobodyOnceItsWatchHasFired(t *testing.T) {
 		outsider(t).Do(store.Op{Verb: store.Delete, Path: idle[0].Node, Version: store.AnyVersion})
 		if token, _ := a.hold(t, writeLock).Token(); token <= idle[0].Token {
 			t.Fatalf("the hold has the deleted node's token %d", token)
+		}
+	})
+}
+
+func TestAWaiterWhoseNodeWasDeletedQueuesAgainAtTheBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b, c := open(t, ""), open(t, ""), open(t, "")
+		holder := a.hold(t, writeLock)
+		second := b.try(t, writeLock, maxWait(time.Second))
+		line, err := a.Inspect(t.Context(), "a")
+		if err != nil || len(line) != 2 {
+			t.Fatalf("want a holder and a waiter, got %v, %v", line, err)
+		}
+		outsider(t).Do(store.Op{Verb: store.Delete, Path: line[1].Node, Version: store.AnyVersion})
+		time.AfterFunc(ms, func() { _ = holder.Release() })
+		c.hold(t, writeLock)
+		if err := <-second; !errors.Is(err, rwlock.ErrBusy) {
+			t.Fatalf("got %v while another client holds the lock, want ErrBusy", err)
+		}
+	})
+}
+
+func TestAnOpenNodeAdmitsNobodyOnceItsLeaseHasRunOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := open(t, "")
+		a.hold(t, readLock)
+		synctest.Wait()
+		a.link.Lapse()
+		// As after a freeze, the caller runs before the goroutine that reports the loss.
+		h, err := a.Acquire(t.Context(), readLock, maxWait(ms))
+		if err == nil {
+			_ = h.Release()
+		}
+		if !errors.Is(err, rwlock.ErrUnavailable) {
+			t.Fatalf("got %v, want ErrUnavailable", err)
+		}
+	})
+}
+
+func TestOverlappingReadersKeepAWriterOutForOneSliceAtMost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b := open(t, ""), open(t, "")
+		const every, lasting = ms / 2, ms
+		var readers sync.WaitGroup
+		defer readers.Wait()
+		for i := range 200 {
+			readers.Go(func() {
+				time.Sleep(time.Duration(i) * every)
+				if h, err := a.Acquire(t.Context(), readLock, rwlock.Options{}); err == nil {
+					time.Sleep(lasting)
+					_ = h.Release()
+				}
+			})
+		}
+		for range 3 {
+			time.Sleep(4 * slice) // the readers' node is past its first slice, and goes by its watch
+			if err := <-b.try(t, writeLock, maxWait(slice+lasting+us)); err != nil {
+				t.Error(err)
+			}
+		}
+	})
+}
+
+func TestOtherReadersDoNotMakeAReaderBusy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := open(t, "")
+		other := a.hold(t, readLock)
+		other.Retire() // so that the next reader needs the server
+		a.delay(time.Second)
+		time.AfterFunc(ms, func() { _ = other.Release() })
+		if err := <-a.try(t, readLock, maxWait(2*ms)); !errors.Is(err, rwlock.ErrUnavailable) {
+			t.Fatalf("got %v, want ErrUnavailable", err)
+		}
+	})
+}
+
+func TestCloseEndsAWaitForAConnectionWhileAHoldStillRuns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := open(t, "")
+		h := a.hold(t, writeLock)
+		a.link.Disconnect()
+		time.AfterFunc(time.Second, func() { _ = h.Release() })
+		var pinging sync.WaitGroup
+		defer pinging.Wait()
+		pinging.Go(func() {
+			began := time.Now()
+			if err := a.Ping(t.Context()); !errors.Is(err, rwlock.ErrClosed) || time.Since(began) > 0 {
+				t.Errorf("got %v after %v, want ErrClosed at once", err, time.Since(began))
+			}
+		})
+		synctest.Wait()
+		if err := a.Close(); err != nil {
+			t.Error(err)
 		}
 	})
 }

@@ -81,6 +81,7 @@ var refusals = map[string]string{
 	"${ZK_HOSTS}/myapp":             "host name",
 	"zookeeper.connect=h:2181":      "host name",
 	"[::1:2181":                     "host name",
+	"::%]:2;82":                     "host name",
 	"::1:2181":                      "brackets",
 	"0:0:0:0:0:0:0:1:2181":          "brackets",
 	"h1:2181/app,h2:2181/app":       "path once",

@@ -80,7 +80,7 @@ var escapes = map[string]string{
 	"%2E":                         "%252E",
 	"tenant-42_A.b~":              "tenant-42_A.b~",
 	"a/b":                         "a%2Fb",
-	" two words ":                 "%20two%20words%20",
+	"two  words":                  "two%20%20words",
 	"ann+tag@example.com":         "ann+tag@example.com",
 	"https://example.com/?q=1&r#": "https:%2F%2Fexample.com%2F%3Fq=1&r%23",
 	"!\"#$%&'()*+,-./":            "%21%22%23$%25&%27%28%29%2A+%2C-.%2F",

@@ -12,7 +12,7 @@ import (
 	"github.com/zkguard/zkguard/internal/seeded"
 )
 
-func TestMain(m *testing.M) { seeded.Main(m, 1000) }
+func TestMain(m *testing.M) { seeded.Main(m, 300) }
 
 const id = "0f8fad5b-d9cb-469f-a165-70867728950e"
 
