@@ -205,10 +205,11 @@ func abandonedWaits(t *testing.T, params string, then faultproxy.Aftermath, inte
 			shared(t).atEachRequest(test.needs, func(s *stage, cut faultproxy.Cut) (bool, []faultproxy.Request) {
 				rival := s.guard()
 				var ahead *zkguard.Hold
+				others := 0
 				if test.taken {
 					ahead = s.hold(rival, test.request)
+					others = len(s.awaitNodes(1)) // an inner mutex may still be leaving
 				}
-				others := len(s.nodes())
 				g, link := s.proxied(params)
 				session := s.session(g)
 				cut.Then = then

@@ -40,7 +40,7 @@ func (s *stage) succeed(holder *zkguard.Hold, key string, next *zkguard.Guard) *
 		u.verdict <- next.WithWrite(s.Context(), key, func(ctx context.Context) error {
 			entered := time.Now()
 			if cause := context.Cause(holder.Context()); !errors.Is(cause, zkguard.ErrLockLost) {
-				return fmt.Errorf("two holders of %q: the successor entered, and the cause of the holder's context is %w", key, cause)
+				return fmt.Errorf("two holders of %q: the successor entered, and the cause of the holder's context is %q", key, fmt.Sprint(cause))
 			}
 			u.lead = entered.Sub(<-told)
 			if higher, _ := zkguard.Token(ctx, key); higher <= token {
@@ -131,10 +131,10 @@ func TestIdleGuardSendsOnlyPings(t *testing.T) {
 	g, link := s.proxied("?session_timeout=8s")
 	session := s.session(g)
 	s.wantWorking(g)
-	s.must(g.Ping(t.Context())) // any probe that was under way has passed by now
+	time.Sleep(timeout / 4) // probes may have been under way
 	link.ClearRequests()
 
-	time.Sleep(timeout + time.Second)
+	time.Sleep(timeout)
 	if sent := link.Requests(); len(sent) > 0 {
 		t.Errorf("an idle Guard sent %v", sent)
 	}

@@ -72,12 +72,12 @@ func TestLinkDropsJustBeforeRelease(t *testing.T) {
 func TestRestartRevivesTheSessionOfALostHold(t *testing.T) {
 	t.Parallel()
 	s := newStage(t, zktest.New(t, zktest.Options{}))
-	g := s.connectTo(s.leader.Addr, "?session_timeout=8s")
+	g := s.connectTo(s.leader.Addr, "?session_timeout=8s&connect_timeout=2s") // a server that is starting can leave a socket hanging
 	hold, session := s.hold(g, write), s.session(g)
 
 	s.leader.Kill()
 	receive(s, "the loss", zkguard.Lost(hold.Context()), patience)
-	s.must(s.cluster.Heal())
+	s.must(s.leader.Launch())
 	if s.session(g) != session {
 		t.Fatal("the server did not revive the session")
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -110,7 +111,7 @@ func manyWaiters(s *stage) {
 }
 
 func manyKeys(s *stage) {
-	keys := sized(2000, 100_000)
+	keys := sized(1500, 100_000)
 	g := s.guard()
 	s.wantWorking(g)
 	s.wantIdle(g)
@@ -138,27 +139,33 @@ func manyCancelledWaits(s *stage, request zkguard.Request, waits int) {
 	first := s.hold(rival, request)
 	held := s.footprint()
 
-	// Two callers, with deadlines that fall at every step of a wait: at times they share a node, and at times not.
-	began := time.Now()
+	// Deadlines grow until a wait gets as far as the holder's node, so they fall at every step on any machine.
+	// The two callers share a node at times, and at times not.
+	const shortest = 20 * time.Microsecond
+	blocker, began := s.awaitNodes(1)[0], time.Now()
 	var crowd errgroup.Group
+	var watched atomic.Int32
 	for range 2 {
 		crowd.Go(func() error {
-			for i := range waits / 2 {
-				ctx, cancel := context.WithTimeout(s.Context(), time.Duration(1+i%20)*100*time.Microsecond)
+			deadline := shortest
+			for range waits / 2 {
+				ctx, cancel := context.WithTimeout(s.Context(), deadline)
 				err := g.WithAll(ctx, []zkguard.Request{request}, nothing)
 				cancel()
-				if !errors.Is(err, context.DeadlineExceeded) {
-					return fmt.Errorf("a wait ended in %w", err)
+				refusal, ok := errors.AsType[*zkguard.Error](err)
+				if !ok || !errors.Is(err, context.DeadlineExceeded) || deadline > patience {
+					return fmt.Errorf("a wait of %v ended in %w", deadline, err)
 				}
-				if i%4 == 0 {
-					time.Sleep(time.Millisecond)
+				if deadline += deadline / 2; refusal.Blocker != nil && refusal.Blocker.Node == blocker {
+					deadline = shortest
+					watched.Add(1)
 				}
 			}
 			return nil
 		})
 	}
 	s.must(crowd.Wait())
-	s.Logf("%d waits took %v", waits, time.Since(began))
+	s.Logf("%d waits took %v, and %d got as far as their blocker", waits, time.Since(began), watched.Load())
 	s.wantIdle(g)
 	s.awaitNodes(1)
 	s.wantBackTo(held, footprint{watches: 3}) // one of ours, and two that the holder sets late

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -175,6 +176,25 @@ func TestNoEventOfABurstIsDropped(t *testing.T) {
 	do(t, f.conn, store.Op{Verb: store.Multi, Ops: deletes})
 	for _, result := range watched {
 		awaitSignal(t, result.Changed)
+	}
+}
+
+// go-zookeeper keeps a channel for each watch until it fires. The test is not parallel, since it measures the heap.
+func TestWatchingAgainCostsNoMemory(t *testing.T) {
+	conn := connAfter(t, open(t, cluster.Addr()), nil)
+	watches := slices.Repeat([]store.Op{{Verb: store.Get, Path: "/", Watch: true}}, 100)
+	heapAfter := func(rounds int) int {
+		for range rounds {
+			do(t, conn, watches...)
+		}
+		runtime.GC()
+		runtime.GC() // pools empty in two steps
+		var memory runtime.MemStats
+		runtime.ReadMemStats(&memory)
+		return int(memory.HeapAlloc)
+	}
+	if before, after := heapAfter(5), heapAfter(40); after-before > 256<<10 {
+		t.Errorf("4,000 watches of one path took %d bytes", after-before)
 	}
 }
 
