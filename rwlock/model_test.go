@@ -24,6 +24,9 @@ const (
 	grace = 250 * ms
 )
 
+// leasePoll is how long a node whose session ended just as its turn came may take to find out.
+const leasePoll = 20 * ms
+
 func TestRandomScriptsKeepThePromises(t *testing.T) {
 	for name, requests := range map[string][]rwlock.Request{"read and write": readAndWrite, "semaphores": semaphores, "all kinds": allKinds} {
 		for weather, actions := range map[string][]action{"calm": calmActions, "faults": faultyActions} {
@@ -244,8 +247,10 @@ func (h *history) wasBusy(c *call) bool {
 		// It has no time for a retained node to leave, or for a caller to pass a semaphore's inner mutex.
 		recently.from, needed = recently.from-h.Retain-50*ms, 1
 	}
-	if slices.ContainsFunc(h.outages, func(o outage) bool { return o.client != c.client && o.touches(recently) }) {
-		return true // that client cannot remove its nodes
+	// A client that is down cannot remove its nodes, and keeps a semaphore's inner mutex until it can.
+	ownCounts := c.Mode == rwlock.Semaphore && c.Patience == rwlock.WaitForNothing
+	if slices.ContainsFunc(h.outages, func(o outage) bool { return (o.client != c.client || ownCounts) && o.touches(recently) }) {
+		return true
 	}
 	for _, other := range h.calls {
 		if c.sameLock(other) && conflict(c.Mode, other.Mode) && recently.touches(span{other.wait.from, other.returned}) {
@@ -289,7 +294,12 @@ func (h *history) checkProgress(c *call) error {
 	}
 	var excuses, held, writers []span
 	for _, o := range h.outages {
-		excuses = append(excuses, o.span)
+		excuses = append(excuses, span{o.from, o.to + leasePoll})
+	}
+	for _, n := range h.nodes {
+		if n.client == c.client && n.deleted <= c.wait.to {
+			excuses = append(excuses, span{n.deleted, n.deleted + grace}) // a waiter does not watch its own node
+		}
 	}
 	for _, other := range h.calls {
 		if !c.sameLock(other) {

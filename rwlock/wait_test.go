@@ -254,3 +254,15 @@ func TestCloseEndsAWaitForAConnectionWhileAHoldStillRuns(t *testing.T) {
 		}
 	})
 }
+
+func TestAReaderBehindAWriterThatGaveUpIsBusyAndNotUnavailable(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := open(t, "")
+		a.hold(t, readLock)
+		a.delay(ms)
+		a.try(t, writeLock, maxWait(time.Second))
+		if err := <-a.try(t, readLock, maxWait(time.Second+us)); !errors.Is(err, rwlock.ErrBusy) {
+			t.Fatalf("the server answered every request within a millisecond, yet: %v", err)
+		}
+	})
+}
