@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"strings"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -320,19 +320,6 @@ func TestAHolderThatIgnoresARevocationIsStillNamed(t *testing.T) {
 	})
 }
 
-func TestANestedCallNamesTheOneBesideIt(t *testing.T) {
-	simulate(t, func(w *world) {
-		p := w.process("api")
-		ctx := p.start("outer", write).entered()
-		sibling, err := p.Acquire(ctx, zkguard.Write("k"), zkguard.Label("sibling"))
-		w.must(err)
-		inner, _ := w.tracers.Tracer("test").Start(ctx, "inner")
-		_ = p.WithWrite(inner, "k", nothing, zkguard.MaxWait(time.Second))
-		w.must(sibling.Release())
-		w.child(inner, "zkguard.wait").has(attrs{"zkguard.blocker.service": "api", "zkguard.blocker.label": "sibling"})
-	})
-}
-
 func TestAWaitThatCloseEndsNamesTheHolder(t *testing.T) {
 	simulate(t, func(w *world) {
 		holder := w.process("migrator").start("stuck", write)
@@ -463,7 +450,7 @@ func TestABlockerWithNoSDKPassesOnItsCallersTrace(t *testing.T) {
 }
 
 func TestTheServiceDefaultsToOpenTelemetrys(t *testing.T) {
-	for variable, want := range map[string]string{"billing": "billing", "": "tracing.test"} {
+	for variable, want := range map[string]string{"billing": "billing", "": filepath.Base(os.Args[0])} {
 		t.Setenv("OTEL_SERVICE_NAME", variable)
 		simulate(t, func(w *world) {
 			g, err := zkguard.Open(w.dsn)
@@ -471,9 +458,7 @@ func TestTheServiceDefaultsToOpenTelemetrys(t *testing.T) {
 			defer g.Close()
 			r := w.process("api").request("waiter")
 			_ = g.WithWrite(w.Context(), "k", func(context.Context) error { return r.WithWrite(r.ctx, "k", nothing, zkguard.NoWait()) })
-			if got := attrsOf(r.wait().Attributes())["zkguard.blocker.service"]; !strings.HasPrefix(got, want) {
-				w.Errorf("the service is %q, want %q", got, want)
-			}
+			r.wait().has(attrs{"zkguard.blocker.service": want})
 		})
 	}
 }

@@ -189,8 +189,11 @@ func holdsDoNotOverlap(w realWorld) {
 	first.entered()
 	second := w.queued(api, 2)
 
-	proxy.Silence(faultproxy.ToClient) // the release takes effect, and its answer is late
-	go first.finish()                  //nolint:errcheck // release checks it
+	// The release takes effect, and its answer is late.
+	proxy.Cut(faultproxy.Cut{
+		Match: func(r faultproxy.Request) bool { return r.Op == faultproxy.OpDelete }, Landed: true, Then: faultproxy.ThenSilence,
+	})
+	go first.finish() //nolint:errcheck // release checks it
 	second.entered()
 	proxy.Heal()
 	first.release()
