@@ -95,7 +95,8 @@ type lockOptions struct {
 func NoWait() LockOption { return func(o *lockOptions) { o.noWait = true } }
 
 // MaxWait bounds the wait, never the hold. When it runs out the call fails with
-// [ErrBusy], or with [ErrUnavailable] if no server has answered. Zero is [NoWait].
+// [ErrBusy], or with [ErrUnavailable] if no server has answered; a WithAll may take
+// 100 ms more to give back what it had. Zero is [NoWait].
 func MaxWait(d time.Duration) LockOption {
 	if d == 0 {
 		return NoWait()

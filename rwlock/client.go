@@ -27,6 +27,7 @@ type Client struct {
 	drivers   sync.WaitGroup
 
 	closed    atomic.Bool
+	closing   chan struct{} // closed when closed is set
 	closeOnce sync.Once
 	closeErr  error
 	running   sync.WaitGroup // the holds that Close waits for

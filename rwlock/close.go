@@ -20,6 +20,7 @@ func (c *Client) Close() error {
 
 func (c *Client) close() error {
 	c.closed.Store(true)
+	close(c.closing)
 	c.eachLane((*lane).shut)
 
 	released, ended := make(chan struct{}), make(chan struct{})

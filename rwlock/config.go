@@ -38,10 +38,11 @@ func Open(dataSource string, config Config) (*Client, error) {
 		return nil, fmt.Errorf("zkguard: %w", err)
 	}
 	c := &Client{
-		dsn:   d,
-		owner: config.owner(),
-		log:   cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
-		done:  make(chan struct{}),
+		dsn:     d,
+		owner:   config.owner(),
+		log:     cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
+		done:    make(chan struct{}),
+		closing: make(chan struct{}),
 	}
 	c.store = c.openStore(config)
 	return c, nil

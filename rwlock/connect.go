@@ -124,7 +124,7 @@ func (c *Client) ask(ctx context.Context, ops ...store.Op) ([]store.Result, erro
 		case <-status.Changed:
 		case <-unserved:
 		case <-ctx.Done():
-		case <-c.done:
+		case <-c.closing:
 		}
 	}
 }

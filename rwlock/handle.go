@@ -173,8 +173,13 @@ func (list *handles) remove(h *Handle) {
 	list.len--
 }
 
+// all yields each handle in order; the one yielded may be removed.
 func (list *handles) all(yield func(*Handle) bool) {
-	for h := list.first; h != nil && yield(h); {
-		h = h.next
+	for h := list.first; h != nil; {
+		next := h.next
+		if !yield(h) {
+			return
+		}
+		h = next
 	}
 }

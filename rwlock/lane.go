@@ -34,6 +34,7 @@ type lane struct {
 
 	streak        int
 	lastRelease   time.Time
+	lastHeldUp    time.Time // when somebody was last known to be in the head's way
 	blame         blame
 	spareChannels []chan struct{}
 	reaping       bool
@@ -150,8 +151,10 @@ func (l *lane) dismiss(h *Handle, now time.Time) {
 	n.holders.remove(h)
 	l.count(h.mode, -1)
 	h.state, h.blocker, l.lastRelease = ended, nil, now
-	if head := l.waiters.first; head != nil && head.mode.conflicts(h.mode) && !h.isGate {
-		l.blame.record(stint{h, h.since, now})
+	if head := l.waiters.first; head != nil && head.mode.conflicts(h.mode) {
+		if l.lastHeldUp = now; !h.isGate {
+			l.blame.record(stint{h, h.since, now})
+		}
 	}
 	if n.spent() || n.named == h {
 		n.nudge()
@@ -180,6 +183,8 @@ func (l *lane) giveUp(h *Handle, cause error, now time.Time) {
 	who := l.inTheWay()
 	if who == nil {
 		who = l.blame.longest(h.arrived, now)
+	} else {
+		l.lastHeldUp = now
 	}
 	if n := l.current; n != nil && n.state == queued {
 		h.node = n

@@ -29,7 +29,7 @@ func (c *Client) acquireLease(ctx context.Context, key string, limit int, opts O
 		l := &lane{client: c, id: "/" + uuid.NewString(), path: c.path(key) + "/" + leaseDir, limit: limit, gate: gate}
 		h := &Handle{key: key, mode: Semaphore, opts: opts, arrived: began} // it is one wait
 		gate.lane.update(func(time.Time) {
-			l.blame.past, l.lastRelease = slices.Clone(gate.lane.blame.past), gate.lane.lastRelease
+			l.blame.past, l.lastHeldUp = slices.Clone(gate.lane.blame.past), gate.lane.lastHeldUp
 		})
 		l.mu.Lock()
 		c.lanes.Store(l.id, l)

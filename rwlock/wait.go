@@ -82,7 +82,7 @@ func (l *lane) overdue(h *Handle, now time.Time) error {
 	if l.conflicts(h.mode) && !h.isGate {
 		return ErrBusy
 	}
-	heldUp := l.inTheWay() != nil || l.blame.longest(h.arrived, now) != nil || l.lastRelease.After(h.arrived)
+	heldUp := l.inTheWay() != nil || l.blame.longest(h.arrived, now) != nil || !l.lastHeldUp.Before(h.arrived)
 	if heldUp && l.client.store.Status().Conn != nil {
 		return ErrBusy
 	}
@@ -105,13 +105,15 @@ func (l *lane) failUnserved(downSince time.Time, refused bool, cause error) time
 	defer l.mu.Unlock()
 	now, patience := time.Now(), l.client.dsn.ConnectTimeout
 	defer l.advance(now)
-	for h := l.waiters.first; h != nil; h = l.waiters.first {
+	next := patience
+	for h := range l.waiters.all {
 		if left := patience - min(now.Sub(h.arrived), now.Sub(downSince)); left > 0 && !refused {
-			return left
+			next = min(next, left)
+		} else {
+			l.fail(h, because(ErrUnavailable, cause))
 		}
-		l.fail(h, because(ErrUnavailable, cause))
 	}
-	return patience
+	return next
 }
 
 // Channels are reused by lane: a global pool would carry them between synctest bubbles.
