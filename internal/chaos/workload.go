@@ -92,8 +92,9 @@ func (w *worker) startShift(round int) *shift {
 		repeat(func(rng *rand.Rand) { s.challenge(rng, workers-1) })
 	}
 	repeat(s.revoke)
+	repeat(s.burst)
 	for _, baton := range batons {
-		repeat(func(rng *rand.Rand) { s.pass(rng, baton) })
+		repeat(func(rng *rand.Rand) { s.attempt(rng, 20, baton) })
 	}
 	for _, claims := range slowClaims {
 		repeat(func(rng *rand.Rand) { s.dwell(rng, pick(rng, claims...)) })
@@ -132,14 +133,6 @@ func (s *shift) challenge(rng *rand.Rand, rival int) {
 	s.do(call{claims: []claim{pick(rng, reading, writing)(post(rival))}})
 }
 
-func (s *shift) pass(rng *rand.Rand, baton claim) {
-	c := call{claims: []claim{baton}}
-	if rng.IntN(20) == 0 {
-		c.vary(rng)
-	}
-	s.do(c)
-}
-
 func (s *shift) dwell(rng *rand.Rand, slow claim) {
 	c := call{claims: []claim{slow}}
 	c.vary(rng)
@@ -160,38 +153,43 @@ func (s *shift) revoke(rng *rand.Rand) {
 	}
 }
 
-// stint makes a run of similar calls.
+// stint makes a few similar calls on keys that others want.
 func (s *shift) stint(rng *rand.Rand) {
-	calls, oddity := 1+rng.IntN(20), 3
-	var choose func() []claim
-	switch kind := rng.IntN(20); {
+	const oddOneIn = 3
+	calls, same := 1+rng.IntN(20), pick(rng, sharedClaims...)
+	switch kind := rng.IntN(10); {
+	case kind < 1:
+		s.attempt(rng, oddOneIn, pick(rng, reading, writing)(home(rng.IntN(workers))))
 	case kind < 3:
-		calls, oddity = 1+rng.IntN(1000), 200
-		key := home(s.ID)
-		choose = func() []claim { return []claim{pick(rng, reading, writing, writing)(key)} }
-		if kind > 0 {
-			same := choose()
-			choose = func() []claim { return same }
-		}
-	case kind < 4:
-		calls = 1
-		choose = func() []claim { return []claim{pick(rng, reading, writing)(home(rng.IntN(workers)))} }
+		s.attempt(rng, oddOneIn, severalClaims(rng)...)
 	case kind < 6:
-		calls = 1 + rng.IntN(3)
-		choose = func() []claim { return severalClaims(rng) }
-	case kind < 12:
-		choose = func() []claim { return []claim{pick(rng, sharedClaims...)} }
+		s.series(rng, calls, oddOneIn, sharedClaims...)
 	default:
-		same := []claim{pick(rng, sharedClaims...)}
-		choose = func() []claim { return same }
+		s.series(rng, calls, oddOneIn, same)
 	}
+}
+
+// burst makes the worker's home key hot, then leaves it for about as long as its node is retained.
+func (s *shift) burst(rng *rand.Rand) {
+	const oddOneIn = 200
+	s.series(rng, 1+rng.IntN(400), oddOneIn, pick(rng, reading, writing, locking)(home(s.ID)))
+	s.pause(between(rng, 0, 200*time.Millisecond))
+}
+
+// series makes calls, each for one of the choices.
+func (s *shift) series(rng *rand.Rand, calls, oddOneIn int, choices ...claim) {
 	for ; calls > 0 && s.over.Err() == nil; calls-- {
-		c := call{claims: choose()}
-		if rng.IntN(oddity) == 0 {
-			c.vary(rng)
-		}
-		s.do(c)
+		s.attempt(rng, oddOneIn, pick(rng, choices...))
 	}
+}
+
+// attempt makes one call, which is now and then not a plain one.
+func (s *shift) attempt(rng *rand.Rand, oddOneIn int, claims ...claim) {
+	c := call{claims: claims}
+	if rng.IntN(oddOneIn) == 0 {
+		c.vary(rng)
+	}
+	s.do(c)
 }
 
 // severalClaims are on different keys, in any order.
