@@ -3,17 +3,21 @@ package rwlock
 import (
 	"errors"
 	"hash/maphash"
+	"path"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/zkguard/zkguard/internal/nodedata"
+	"github.com/zkguard/zkguard/internal/queue"
 	"github.com/zkguard/zkguard/internal/store"
 )
 
 // parentCache remembers, in fixed space, paths that existed a while ago. A
 // wrong guess either way only costs a request.
 type parentCache [1 << 14]atomic.Uint32
+
+var errNotFresh = errors.New("the parent cannot be made along with the node")
 
 var parentSeed = maphash.MakeSeed()
 
@@ -30,8 +34,9 @@ func (n *node) create() (listing store.Result, err error) {
 	owner := n.maker.owner()
 	owner.Hot = n.hot
 	create := store.Op{Verb: store.CreateSequential, Path: l.path + "/" + n.prefixes[0], Data: nodedata.Encode(owner)}
+	var checks []store.Op
 	if l.gate != nil {
-		create = multi(store.Op{Verb: store.Check, Path: l.gate.node.path, Version: store.AnyVersion}, create)
+		checks = []store.Op{{Verb: store.Check, Path: l.gate.node.path, Version: store.AnyVersion}}
 	}
 
 	if old := n.replaces; old != nil {
@@ -49,10 +54,15 @@ func (n *node) create() (listing store.Result, err error) {
 		}
 	}
 
-	var parents []string
 	if !l.client.parents.remember(l.path) {
-		parents = []string{l.path}
+		if listing, err = n.tryFresh(checks, create); !errors.Is(err, errNotFresh) {
+			return listing, err
+		}
 	}
+	if checks != nil {
+		create = multi(checks[0], create)
+	}
+	var parents []string
 	// A server may reap an empty parent at any moment, so go on until the node is made.
 	for n.stillWanted() {
 		if listing, err = n.tryCreate(parents, create); !errors.Is(err, store.ErrNoNode) {
@@ -64,6 +74,32 @@ func (n *node) create() (listing store.Result, err error) {
 		parents = ancestry(l.path)
 	}
 	return listing, errUnwanted
+}
+
+// tryFresh makes the node and its parent in one commit. A node made with its
+// parent is its only child, so that needs no listing.
+func (n *node) tryFresh(ops []store.Op, create store.Op) (listing store.Result, err error) {
+	l := n.lane
+	if n.maker.isGate {
+		ops = append(ops, store.Op{Verb: store.CreateContainer, Path: path.Dir(l.path)})
+	}
+	results, err := n.send(multi(append(ops, store.Op{Verb: store.CreateContainer, Path: l.path}, create)...))
+	if err != nil {
+		n.unsure = results != nil
+		return listing, err
+	}
+	if results[0].Err != nil {
+		return listing, errNotFresh
+	}
+	name := queue.First(n.prefixes[0])
+	n.made(l.path+"/"+name, results[0].Zxid)
+	return store.Result{Children: []string{name}}, nil
+}
+
+func (n *node) made(path string, czxid int64) {
+	n.lane.mu.Lock()
+	defer n.lane.mu.Unlock()
+	n.path, n.token = path, czxid
 }
 
 // tryCreate sends the parents' creation, the node's and a listing together.
@@ -80,9 +116,7 @@ func (n *node) tryCreate(parents []string, create store.Op) (listing store.Resul
 	created := results[len(parents)]
 	switch {
 	case created.Err == nil:
-		l.mu.Lock()
-		n.path, n.token = created.Path, created.Zxid
-		l.mu.Unlock()
+		n.made(created.Path, created.Zxid)
 		return results[len(parents)+1], nil
 	case err != nil:
 		n.unsure = true

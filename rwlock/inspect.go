@@ -34,7 +34,7 @@ func (c *Client) inspect(ctx context.Context, key string) ([]Participant, *surve
 		return nil, nil, err
 	}
 	s := newSurvey(c)
-	if err := s.read(ctx, []string{dir, dir + "/" + leaseDir, dir + "/" + gateDir}, false); err != nil {
+	if err := s.read(ctx, dir, false); err != nil {
 		return nil, nil, &Error{Key: keys.Trim(key), Err: err}
 	}
 	return s.participants(dir), s, nil
@@ -51,7 +51,7 @@ func (c *Client) List(ctx context.Context, prefix string) ([]KeyState, error) {
 		}
 	}
 	s := newSurvey(c)
-	if err := s.read(ctx, []string{top}, true); err != nil {
+	if err := s.read(ctx, top, true); err != nil {
 		return nil, &Error{Key: prefix, Err: err}
 	}
 	var states []KeyState

@@ -10,7 +10,8 @@ const (
 	// slice is how long a node admits holders once someone else waits for the lock.
 	slice = 5 * time.Millisecond
 	// hotStreak is how many holds in a row, each within retain of the last, make a key hot.
-	hotStreak = 16
+	hotStreak     = 16
+	routineStreak = 2
 )
 
 // lane is one client's queue for one key. Its methods do no I/O. They need mu

@@ -40,6 +40,7 @@ const (
 type node struct {
 	lane    *lane
 	maker   *Handle // the caller that it was made for
+	routine bool    // the key has just been taken a few times, so this wait is likely short too
 	size    int64
 	nudged  chan struct{} // tells the driver to look again
 	removed chan struct{} // closed when it is gone, or cannot be removed for now
@@ -81,7 +82,7 @@ func (l *lane) newNode(head *Handle) (*node, error) {
 	}
 	n := &node{
 		lane: l, maker: head, size: size, mode: head.mode, prefixes: []string{prefix},
-		hot: l.streak >= hotStreak && l.client.dsn.Retain > 0, outwaits: WaitForNothing,
+		routine: l.streak >= routineStreak, hot: l.streak >= hotStreak && l.client.dsn.Retain > 0, outwaits: WaitForNothing,
 		nudged: make(chan struct{}, 1), removed: make(chan struct{}),
 	}
 	l.current, l.nodes = n, append(l.nodes, n)

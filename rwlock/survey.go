@@ -25,13 +25,10 @@ func newSurvey(c *Client) *survey {
 	return &survey{client: c, lines: map[string][]queue.Node{}, nodes: map[string]store.Result{}}
 }
 
-// read lists dirs, and all below them if deep is set, and gets the lock nodes
-// there. It fails if the first of dirs may not be read.
-func (s *survey) read(ctx context.Context, dirs []string, deep bool) error {
-	var pending []store.Op
-	for _, dir := range dirs {
-		pending = append(pending, store.Op{Verb: store.List, Path: dir})
-	}
+// read gets the lock nodes of the key at top, or if deep is set of all keys at
+// and below it. It fails if top may not be read.
+func (s *survey) read(ctx context.Context, top string, deep bool) error {
+	pending := []store.Op{{Verb: store.List, Path: top}}
 	for len(pending) > 0 {
 		batch := pending[:min(len(pending), surveyBatch)]
 		pending = pending[len(batch):]
@@ -46,8 +43,8 @@ func (s *survey) read(ctx context.Context, dirs []string, deep bool) error {
 				s.nodes[op.Path] = result
 			case result.Err == nil:
 				s.lines[op.Path] = queue.Line(result.Children)
-				pending = append(pending, readsBelow(op.Path, result.Children, deep)...)
-			case op.Path == dirs[0]:
+				pending = append(pending, readsBelow(op.Path, result.Children, deep, op.Path == top)...)
+			case op.Path == top:
 				return at(op.Path, result.Err)
 			}
 		}
@@ -55,12 +52,12 @@ func (s *survey) read(ctx context.Context, dirs []string, deep bool) error {
 	return nil
 }
 
-func readsBelow(dir string, children []string, deep bool) []store.Op {
+func readsBelow(dir string, children []string, deep, isTop bool) []store.Op {
 	var ops []store.Op
 	for _, child := range children {
 		if _, isLock := queue.Parse(child); isLock {
 			ops = append(ops, store.Op{Verb: store.Get, Path: path.Join(dir, child)})
-		} else if deep {
+		} else if deep || isTop && (child == leaseDir || child == gateDir) {
 			ops = append(ops, store.Op{Verb: store.List, Path: path.Join(dir, child)})
 		}
 	}

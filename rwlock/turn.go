@@ -37,7 +37,7 @@ func (n *node) awaitTurn() error {
 		return err
 	}
 	l := n.lane
-	t := turn{node: n, lookup: firstLookup, lookupIsDue: !n.hot}
+	t := turn{node: n, lookup: firstLookup, lookupIsDue: !n.routine}
 	t.own, _ = queue.Parse(path.Base(n.path))
 	if t.own.Exhausted() && l.limit == 0 {
 		return t.renumber(listing.Stat.Czxid)

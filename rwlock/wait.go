@@ -3,16 +3,25 @@ package rwlock
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"time"
 )
+
+// Readers of a hot key never block, and a crowd of them would keep the
+// goroutine that brings news of a writer waiting for many time slices.
+const yieldEvery = 32
 
 // acquire queues h and waits until it holds the lock or has failed. The lane
 // comes locked, and is left unlocked.
 func (l *lane) acquire(ctx context.Context, h *Handle) error {
 	l.enqueue(h, time.Now())
 	if h.state != waiting {
-		defer l.mu.Unlock()
-		return h.err
+		err, yield := h.err, l.streak%yieldEvery == 0 && l.readers > 1
+		l.mu.Unlock()
+		if yield {
+			runtime.Gosched()
+		}
+		return err
 	}
 	wake := l.borrowChannel()
 	h.wake = wake

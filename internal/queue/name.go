@@ -52,6 +52,9 @@ func Name(id string, kind Kind, seq int64) string {
 	return fmt.Sprintf("%s%010d", Prefix(id, kind), seq)
 }
 
+// First is the whole name of the first child that a parent ever had.
+func First(prefix string) string { return prefix + "0000000000" }
+
 // Parse reads a child's name. It reports false for a child that is no lock node.
 func Parse(name string) (Node, bool) {
 	// The server prints an int32 with %010d, so one that has wrapped may be wider.

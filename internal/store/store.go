@@ -79,7 +79,7 @@ type Op struct {
 // Result is the answer to an Op.
 type Result struct {
 	Err      error
-	Path     string // of the node made, also by a Multi
+	Path     string // of the node made, also by a Multi unless that makes a container
 	Zxid     int64  // of the transaction that made it
 	Data     []byte
 	Children []string

@@ -48,8 +48,12 @@ func (t *tree) apply(c *conn, op store.Op) store.Result {
 	if op.Verb != store.Multi {
 		ops = []store.Op{op}
 	}
-	// No Multi of the locks has a step that needs an earlier one, so checking first makes it atomic.
-	for _, op := range ops {
+	// Checking first makes it atomic. The locks' steps depend on each other in
+	// one way only: a node may go into the container made just before it.
+	for i, op := range ops {
+		if i > 0 && ops[i-1].Verb == store.CreateContainer && ops[i-1].Path == path.Dir(op.Path) {
+			continue
+		}
 		if err := t.check(op); err != nil {
 			return store.Result{Err: err}
 		}

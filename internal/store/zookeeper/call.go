@@ -1,6 +1,7 @@
 package zookeeper
 
 import (
+	"errors"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -48,6 +49,7 @@ func (c *conn) call(op store.Op) store.Result {
 var createFlags = map[store.Verb]int32{
 	store.CreateSequential: zk.FlagEphemeralSequential,
 	store.CreateEphemeral:  zk.FlagEphemeral,
+	store.CreateContainer:  zk.FlagContainer,
 }
 
 func (c *conn) multi(ops []store.Op) (created string, err error) {
@@ -63,6 +65,11 @@ func (c *conn) multi(ops []store.Op) (created string, err error) {
 		}
 	}
 	responses, err := c.client.Multi(requests...)
+	// go-zookeeper cannot decode the result of making a container. A server sends
+	// that only on success: a failed Multi has an error code for each result.
+	if stuck := len(responses); errors.Is(err, zk.ErrAPIError) && stuck < len(ops) && ops[stuck].Verb == store.CreateContainer {
+		return "", nil
+	}
 	for _, response := range responses {
 		if response.String != "" {
 			created = response.String
