@@ -66,7 +66,7 @@ func (h *hold) attempt(ctx context.Context, opts rwlock.Options) error {
 		}
 	}
 	for i := range h.claims {
-		_ = h.claims[i].outermost.handle.Err() // reads the clock; a loss arrives as news
+		h.claims[i].checkClock()
 	}
 	return nil
 }
@@ -89,12 +89,14 @@ func tryAll(ctx context.Context, claims []claim, opts rwlock.Options) ([]claim, 
 	return claims[busy:], nil
 }
 
+const giveBackWait = 100 * time.Millisecond
+
 // giveBack ends claims under which nothing ran. Seeing their nodes gone is a
 // courtesy to the next caller, so it adds little to a wait that has a limit.
 func giveBack(ctx context.Context, claims []claim, opts rwlock.Options) {
 	if !opts.Deadline.IsZero() {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, 100*time.Millisecond)
+		ctx, cancel = context.WithTimeout(ctx, giveBackWait)
 		defer cancel()
 	}
 	_ = release(ctx, claims, false) // a loss harms nobody here

@@ -25,8 +25,8 @@ type claim struct {
 	mode  Mode                // as requested, until a downgrade
 	live  bool                // its hold has not ended
 	refs  int                 // one while live, and one for each child that has refs
-	gate  *semaphore.Weighted // its children exclude each other here
-	share int64               // of the parent's gate
+	turns *semaphore.Weighted // its children exclude each other here
+	share int64               // of the parent's turns
 
 	// Only in the outermost claim.
 	handle *rwlock.Handle
@@ -37,7 +37,7 @@ type claim struct {
 
 // take re-enters an enclosing hold of the lock if there is one, or else acquires it.
 func (c *claim) take(ctx context.Context, opts rwlock.Options) error {
-	c.outermost, c.parent, c.gate, c.share, c.mode = nil, nil, nil, 0, c.request.Mode
+	c.outermost, c.parent, c.turns, c.share, c.mode = nil, nil, nil, 0, c.request.Mode
 	if c.hold.outer != nil {
 		if entered, err := c.reenter(ctx, opts); entered || err != nil {
 			return err
@@ -74,7 +74,7 @@ func (c *claim) end(ctx context.Context, failed bool) error {
 			break
 		}
 		if at.share > 0 {
-			at.parent.gate.Release(at.share)
+			at.parent.turns.Release(at.share)
 		}
 	}
 	last := top.refs == 0
@@ -111,6 +111,9 @@ func (c *claim) Observe(event rwlock.Event, err error) {
 
 // Traceparent names the claim's trace in its node's data.
 func (c *claim) Traceparent() string { return c.hold.call.Traceparent() }
+
+// checkClock finds a loss that no timer has reported yet. It arrives as news.
+func (c *claim) checkClock() { _ = c.outermost.handle.Err() }
 
 func (c *claim) isLive() bool {
 	c.outermost.mu.Lock()

@@ -38,7 +38,7 @@ func Lost(ctx context.Context) <-chan struct{} {
 		}
 	}
 	for i := range h.claims {
-		_ = h.claims[i].outermost.handle.Err() // a loss arrives as news
+		h.claims[i].checkClock()
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -35,7 +35,6 @@ var endings = [...]struct {
 	cause  error
 	ending tracing.Ending
 }{
-	{errPanicked, tracing.Panicked},
 	{ErrLockLost, tracing.Lost},
 	{ErrRevoked, tracing.Revoked},
 	{ErrClosed, tracing.Closed},

@@ -13,14 +13,14 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/zkguard/zkguard/internal/telemetry"
 	"github.com/zkguard/zkguard/rwlock"
-	"github.com/zkguard/zkguard/tracing"
 )
 
 // Guard takes locks in one ZooKeeper session. It is safe for concurrent use.
 type Guard struct {
 	client      *rwlock.Client
-	instruments *tracing.Instruments
+	instruments *telemetry.Instruments
 	close       func() error
 }
 
@@ -44,7 +44,7 @@ func Open(dsn string, opts ...Option) (*Guard, error) {
 	if err != nil {
 		return nil, err
 	}
-	instruments, err := tracing.New(c.tracing, func() bool { return client.Stats().Connected })
+	instruments, err := telemetry.New(c.telemetry, func() bool { return client.Stats().Connected })
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("zkguard: making metrics: %w", err), client.Close())
 	}

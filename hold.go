@@ -6,6 +6,7 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/zkguard/zkguard/internal/telemetry"
 	"github.com/zkguard/zkguard/tracing"
 )
 
@@ -19,7 +20,7 @@ type hold struct {
 	claims  []claim // in lock order
 	single  [1]claim
 	slowest int // the claim that was waited for longest
-	call    tracing.Call
+	call    telemetry.Call
 
 	mu      sync.Mutex
 	cancel  context.CancelCauseFunc // of the wait, if it has one, and then of the hold

@@ -12,16 +12,16 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/zkguard/zkguard/internal/telemetry"
 	"github.com/zkguard/zkguard/rwlock"
-	"github.com/zkguard/zkguard/tracing"
 )
 
 // Option configures a Guard.
 type Option func(*config) error
 
 type config struct {
-	client  rwlock.Config
-	tracing tracing.Config
+	client    rwlock.Config
+	telemetry telemetry.Config
 }
 
 // option refuses a missing value, which would otherwise pass for the default.
@@ -37,18 +37,18 @@ func option(name string, missing bool, set func(*config)) Option {
 
 // WithTracerProvider sends spans to provider instead of the global one.
 func WithTracerProvider(provider trace.TracerProvider) Option {
-	return option("WithTracerProvider", provider == nil, func(c *config) { c.tracing.TracerProvider = provider })
+	return option("WithTracerProvider", provider == nil, func(c *config) { c.telemetry.TracerProvider = provider })
 }
 
 // WithMeterProvider sends metrics to provider instead of the global one.
 func WithMeterProvider(provider metric.MeterProvider) Option {
-	return option("WithMeterProvider", provider == nil, func(c *config) { c.tracing.MeterProvider = provider })
+	return option("WithMeterProvider", provider == nil, func(c *config) { c.telemetry.MeterProvider = provider })
 }
 
 // WithKeyName gives metrics an attribute that name derives from the key. It
 // should return one of a few values, or "" for none.
 func WithKeyName(name func(key string) string) Option {
-	return option("WithKeyName", name == nil, func(c *config) { c.tracing.KeyName = name })
+	return option("WithKeyName", name == nil, func(c *config) { c.telemetry.KeyName = name })
 }
 
 // WithLogger logs connections and losses. Without it a Guard is silent.

@@ -10,8 +10,8 @@ import (
 	"github.com/zkguard/zkguard/rwlock"
 )
 
-// wholeGate is an exclusive claim's share of a gate; a reader's is 1.
-const wholeGate = math.MaxInt32
+// allTurns is an exclusive claim's share of its parent's turns; a reader's is 1.
+const allTurns = math.MaxInt32
 
 // claimsOn yields the claims on a key of h and the holds around it, nearest first.
 func (h *hold) claimsOn(key string) iter.Seq[*claim] {
@@ -42,11 +42,11 @@ func (c *claim) reenter(ctx context.Context, opts rwlock.Options) (entered bool,
 			}
 			continue
 		}
-		_ = outer.outermost.handle.Err() // reads the clock; a loss arrives as news
+		outer.checkClock()
 		if joined, err := c.join(outer); err != nil {
 			return false, err
 		} else if joined {
-			return true, c.passGate(ctx, opts)
+			return true, c.takeTurn(ctx, opts)
 		}
 	}
 	return false, nil
@@ -67,8 +67,8 @@ func (c *claim) join(parent *claim) (joined bool, err error) {
 	case c.mode != parent.mode && (c.mode != ModeRead || parent.mode != ModeWrite):
 		return false, upgradeError(c.request, parent.mode)
 	}
-	if parent.gate == nil {
-		parent.gate = semaphore.NewWeighted(wholeGate)
+	if parent.turns == nil {
+		parent.turns = semaphore.NewWeighted(allTurns)
 	}
 	if top.nested == nil {
 		top.nested = map[*claim]struct{}{}
@@ -80,13 +80,13 @@ func (c *claim) join(parent *claim) (joined bool, err error) {
 	return true, nil
 }
 
-// passGate waits for the other goroutines that re-entered the same hold.
-func (c *claim) passGate(ctx context.Context, opts rwlock.Options) error {
-	share, gate := int64(wholeGate), c.parent.gate
+// takeTurn waits for the other goroutines that re-entered the same hold.
+func (c *claim) takeTurn(ctx context.Context, opts rwlock.Options) error {
+	share, turns := int64(allTurns), c.parent.turns
 	if c.request.Mode == ModeRead {
 		share = 1
 	}
-	passed := ctx.Err() == nil && gate.TryAcquire(share)
+	passed := ctx.Err() == nil && turns.TryAcquire(share)
 	if !passed && opts.Patience == rwlock.WaitForHolders {
 		wait := ctx
 		if !opts.Deadline.IsZero() {
@@ -94,7 +94,7 @@ func (c *claim) passGate(ctx context.Context, opts rwlock.Options) error {
 			wait, cancel = context.WithDeadline(ctx, opts.Deadline)
 			defer cancel()
 		}
-		passed = gate.Acquire(wait, share) == nil
+		passed = turns.Acquire(wait, share) == nil
 	}
 	if !passed {
 		if err := rwlock.ContextError(ctx); err != nil {

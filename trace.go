@@ -8,6 +8,7 @@ import (
 
 	"go.opentelemetry.io/otel/attribute"
 
+	"github.com/zkguard/zkguard/internal/telemetry"
 	"github.com/zkguard/zkguard/tracing"
 )
 
@@ -16,7 +17,7 @@ const modeAll = "all"
 
 func (h *hold) traceWait(ctx context.Context) {
 	first := h.claims[0].request
-	subject := tracing.Subject{Key: first.Key, Mode: first.Mode.String(), Label: h.options.label}
+	subject := telemetry.Subject{Key: first.Key, Mode: first.Mode.String(), Label: h.options.label}
 	if len(h.claims) > 1 {
 		subject.Mode = modeAll
 	}

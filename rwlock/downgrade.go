@@ -76,7 +76,7 @@ func (n *node) becomeReader() error {
 
 func (n *node) swap(reader string, owner nodedata.Owner) error {
 	for {
-		owner.Revoked = n.revoked
+		owner.Revoked, owner.Token = n.revoked, n.token
 		// If a reply is lost, the repeat finds the read node already there.
 		_, err := n.askOne(multi(
 			store.Op{Verb: store.CreateEphemeral, Path: reader, Data: nodedata.Encode(owner)},

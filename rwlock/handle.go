@@ -8,11 +8,11 @@ import (
 
 // Handle is one hold of a lock. Its methods are safe for concurrent use.
 type Handle struct {
-	key    string
-	opts   Options
-	isGate bool // a semaphore's inner mutex, which no user sees
-	lane   *lane
-	gate   *node // the inner mutex's node that a lease came through
+	key      string
+	opts     Options
+	isGate   bool // a semaphore's inner mutex, which no user sees
+	lane     *lane
+	gateNode *node // the inner mutex's node that a lease came through
 
 	// Guarded by lane.mu.
 	mode           Mode
@@ -100,8 +100,8 @@ func (h *Handle) Release() error { return h.ReleaseContext(context.Background())
 // ReleaseContext is Release, but stops waiting for the node to go when ctx ends. It goes all the same.
 func (h *Handle) ReleaseContext(ctx context.Context) error {
 	leaving, err := h.release()
-	if h.gate != nil {
-		_ = h.gate.awaitRemoval(ctx, nil) // the inner mutex guards nothing by now
+	if h.gateNode != nil {
+		_ = h.gateNode.awaitRemoval(ctx, nil) // the inner mutex guards nothing by now
 	}
 	if leaving == nil || err != nil {
 		return err
@@ -138,48 +138,5 @@ func (h *Handle) observe(event Event, err error) {
 	// Whoever holds a gate still waits, and hears of that through the lease.
 	if h.opts.Observer != nil && (!h.isGate || h.state == waiting) {
 		h.opts.Observer.Observe(event, err)
-	}
-}
-
-// handles is an intrusive list, so that queueing allocates nothing.
-type handles struct {
-	first, last *Handle
-	len         int
-}
-
-func (list *handles) push(h *Handle) {
-	h.prev = list.last
-	if list.last == nil {
-		list.first = h
-	} else {
-		list.last.next = h
-	}
-	list.last = h
-	list.len++
-}
-
-func (list *handles) remove(h *Handle) {
-	if h.prev == nil {
-		list.first = h.next
-	} else {
-		h.prev.next = h.next
-	}
-	if h.next == nil {
-		list.last = h.prev
-	} else {
-		h.next.prev = h.prev
-	}
-	h.prev, h.next = nil, nil
-	list.len--
-}
-
-// all yields each handle in order; the one yielded may be removed.
-func (list *handles) all(yield func(*Handle) bool) {
-	for h := list.first; h != nil; {
-		next := h.next
-		if !yield(h) {
-			return
-		}
-		h = next
 	}
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/zkguard/zkguard/internal/keys"
 	"github.com/zkguard/zkguard/internal/nodedata"
-	"github.com/zkguard/zkguard/internal/queue"
 	"github.com/zkguard/zkguard/internal/store"
 )
 
@@ -90,47 +89,4 @@ func (c *Client) Revoke(ctx context.Context, key string) error {
 		return &Error{Key: keys.Trim(key), Err: err}
 	}
 	return nil
-}
-
-// isSemaphore tells a semaphore from a key with nested keys called "locks" and "leases".
-func (s *survey) isSemaphore(dir string) bool {
-	leases, exists := s.lines[path.Join(dir, leaseDir)]
-	return exists && !slices.ContainsFunc(leases, func(n queue.Node) bool { return n.Kind != queue.Lease })
-}
-
-// participants lists the contenders for the key at dir, holders first.
-func (s *survey) participants(dir string) []Participant {
-	line := slices.DeleteFunc(s.lines[dir], func(n queue.Node) bool { return n.Kind == queue.Lease })
-	all := s.describe(dir, line, queue.Holders(line))
-	if s.isSemaphore(dir) {
-		all = append(all, s.semaphore(dir)...)
-	}
-	return all
-}
-
-// semaphore lists the leases and then the callers at the inner mutex. Whoever
-// holds that mutex may have made a lease that still waits for room.
-func (s *survey) semaphore(dir string) []Participant {
-	leases, gates := path.Join(dir, leaseDir), path.Join(dir, gateDir)
-	all := s.describe(leases, s.lines[leases], len(s.lines[leases]))
-	waiters := s.describe(gates, s.lines[gates], 0)
-	limit := 0
-	for _, p := range all {
-		owner, _ := nodedata.Decode(s.nodes[p.Node].Data)
-		limit = cmp.Or(owner.Limit, limit)
-	}
-	if last := len(all) - 1; len(waiters) > 0 {
-		gate := s.nodes[waiters[0].Node].Stat
-		if last >= 0 && s.nodes[all[last].Node].Stat.Owner == gate.Owner && all[last].Token > gate.Czxid {
-			all[last].Holding = len(all) <= max(limit, 1)
-			waiters = waiters[1:]
-		} else if waiters[0].Hot {
-			waiters = waiters[1:] // kept idle
-		}
-	}
-	for _, p := range waiters {
-		p.Mode = Semaphore
-		all = append(all, p)
-	}
-	return all
 }

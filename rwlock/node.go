@@ -39,8 +39,7 @@ const (
 // all of its requests. A node is never adopted or revived: the lane makes another.
 type node struct {
 	lane    *lane
-	maker   *Handle // the caller that it was made for
-	routine bool    // the key has just been taken a few times, so this wait is likely short too
+	routine bool // the key has just been taken a few times, so this wait is likely short too
 	size    int64
 	nudged  chan struct{} // tells the driver to look again
 	removed chan struct{} // closed when it is gone, or cannot be removed for now
@@ -56,6 +55,7 @@ type node struct {
 	downgrade chan error
 	tenure
 
+	maker    *Handle  // the caller that it was made for
 	prefixes []string // of its name, and of the one that a downgrade gives it
 	path     string   // "" until it is known
 	token    int64

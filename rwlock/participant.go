@@ -1,6 +1,7 @@
 package rwlock
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"path"
@@ -19,7 +20,7 @@ type Participant struct {
 	Mode    Mode
 	Holding bool
 	Since   time.Time // when the hold began if the node says so, or else when it queued
-	Token   int64     // the node's czxid
+	Token   int64     // the node's czxid, or the write node's after a downgrade
 
 	Service     string
 	Host        string
@@ -66,6 +67,7 @@ func (p *Participant) participant() Participant { return *p }
 func (p *Participant) setOwner(o nodedata.Owner) {
 	p.Service, p.Host, p.Label, p.Traceparent = clip(o.Service), clip(o.Host), clip(o.Label), clip(o.Traceparent)
 	p.PID, p.Hot, p.Revoked = o.PID, o.Hot, o.Revoked
+	p.Token = cmp.Or(o.Token, p.Token)
 	if o.Since != 0 {
 		p.Since = time.UnixMilli(o.Since)
 	}

@@ -35,7 +35,7 @@ func (c *Client) acquireLease(ctx context.Context, key string, limit int, opts O
 		c.lanes.Store(l.id, l)
 		switch err := l.acquire(ctx, h); {
 		case err == nil:
-			h.gate, _ = gate.release() // the lease was counted, whatever became of the gate
+			h.gateNode, _ = gate.release() // the lease was counted, whatever became of the gate
 			return h, nil
 		case errors.Is(err, errGateLost):
 			h.observe(Requeued, nil)

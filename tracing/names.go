@@ -1,5 +1,5 @@
-// Package tracing turns waits and holds into OpenTelemetry spans and metrics.
-// Programs need it only for the names, to write queries, samplers and views.
+// Package tracing has the names of zkguard's OpenTelemetry spans, attributes,
+// events and metrics, for writing queries, samplers and views.
 package tracing
 
 import "go.opentelemetry.io/otel/attribute"
@@ -13,7 +13,7 @@ const (
 	HoldSpan = "zkguard.hold"
 )
 
-// Attributes of spans. Metrics carry only Mode, Outcome, ErrorType and KeyName.
+// Attributes of spans. Metrics carry only Mode, Outcome, ErrorType, KeyName and SessionState.
 const (
 	Key       attribute.Key = "zkguard.key"
 	Keys      attribute.Key = "zkguard.keys" // of a WithAll, whose Key is the first of them, or the one that it failed at

@@ -19,7 +19,11 @@ type script struct {
 }
 
 var scripts = []script{
-	{"new parent", faultproxy.OpCreateContainer, func(s *stage, g, rival *zkguard.Guard) {
+	{"new parent", faultproxy.OpMulti, func(s *stage, g, rival *zkguard.Guard) {
+		s.makePath(s.root)
+		s.holdAlone(g, rival)
+	}},
+	{"new ancestors", faultproxy.OpCreateContainer, func(s *stage, g, rival *zkguard.Guard) {
 		s.holdAlone(g, rival)
 	}},
 	{"existing parent", faultproxy.OpDelete, func(s *stage, g, rival *zkguard.Guard) {

@@ -132,6 +132,8 @@ func lateCreate(s *stage) {
 	follower := s.followers()[0]
 	g, link := s.viaTwoServers(follower, s.leader)
 	peers := s.cluster.Links(follower)
+	s.must(s.hold(g, write).Release()) // it now knows the parent, and sends a plain create
+	link.ClearRequests()
 
 	peers.Silence()
 	waiter := s.start(g, write)
@@ -168,7 +170,7 @@ func laggingServer(s *stage) {
 
 func TestParentVanishesBeforeTheChildIsMade(t *testing.T) {
 	s := shared(t)
-	s.makePath(s.root)
+	s.makePath(s.path())
 	g, link := s.proxied("")
 	fired := link.Cut(faultproxy.Cut{Match: isOp(faultproxy.OpCreate), Then: faultproxy.ThenSilence})
 	waiter := s.start(g, write)
@@ -178,4 +180,19 @@ func TestParentVanishesBeforeTheChildIsMade(t *testing.T) {
 	s.eventually(func() error { return errors.Join(s.admin.Delete(s.path(), -1), s.admin.Delete(s.root, -1)) })
 	link.Heal()
 	s.wantSole(g, waiter.granted())
+}
+
+// A parent made in one Multi with its node must be a container too, or every key ever used would stay.
+func TestNewParentIsReaped(t *testing.T) {
+	s := shared(t)
+	s.makePath(s.root)
+	g, link := s.proxied("")
+	s.must(s.hold(g, write).Release())
+	if slices.ContainsFunc(link.Requests(), isOp(faultproxy.OpCreateContainer)) {
+		t.Errorf("the parent was made apart from the node: %v", link.Requests())
+	}
+	s.until("the parent is reaped", func() bool {
+		exists, _, err := s.admin.Exists(s.path())
+		return err == nil && !exists
+	})
 }

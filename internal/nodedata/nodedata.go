@@ -17,6 +17,7 @@ type Owner struct {
 	Label       string `json:"label,omitempty"`
 	Traceparent string `json:"traceparent,omitempty"`
 	Since       int64  `json:"since,omitempty"` // start of the hold, in Unix milliseconds
+	Token       int64  `json:"token,omitempty"` // kept from the write node by a downgrade
 	Limit       int    `json:"limit,omitempty"` // of a semaphore
 	Hot         bool   `json:"hot,omitempty"`   // the node may be kept while idle
 	Revoked     bool   `json:"revoked,omitempty"`

@@ -63,7 +63,7 @@ func Locate(children []string, own Node) Place {
 func LocateLease(children []string, own string, limit int) Place {
 	place := Place{Present: slices.Contains(children, own)}
 	if len(children) > limit {
-		for _, name := range children {
+		for _, name := range children { // in case no other child is a lock node
 			if name != own {
 				place.Blocker = name
 				break

@@ -181,9 +181,6 @@ var unnamedVerdicts = map[string]error{
 // verdict passes on what a server says of a request. Any other error leaves the
 // outcome in doubt, and only a new connection can settle that.
 func (c *conn) verdict(err error) error {
-	if err == nil {
-		return nil
-	}
 	for known, verdict := range verdicts {
 		if errors.Is(err, known) {
 			return verdict

@@ -1,4 +1,5 @@
-package tracing
+// Package telemetry turns waits and holds into OpenTelemetry spans and metrics.
+package telemetry
 
 import (
 	"context"
@@ -8,6 +9,8 @@ import (
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
+
+	"github.com/zkguard/zkguard/tracing"
 )
 
 // In seconds: from a hold on a shared node to a long migration.
@@ -45,16 +48,16 @@ func New(config Config, connected func() bool) (*Instruments, error) {
 	if config.MeterProvider == nil {
 		config.MeterProvider = otel.GetMeterProvider()
 	}
-	meter := config.MeterProvider.Meter(Scope)
-	in := &Instruments{tracer: config.TracerProvider.Tracer(Scope), keyName: config.KeyName}
+	meter := config.MeterProvider.Meter(tracing.Scope)
+	in := &Instruments{tracer: config.TracerProvider.Tracer(tracing.Scope), keyName: config.KeyName}
 	if fmt.Sprintf("%T", config.TracerProvider) == "*global.tracerProvider" {
 		in.standIn = config.TracerProvider
 	}
 
 	var errs [4]error
-	in.wait, errs[0] = newPhase(meter, WaitMetric, WaitersMetric, "waiting for")
-	in.hold, errs[1] = newPhase(meter, HoldMetric, HoldersMetric, "holding")
-	in.losses, errs[2] = meter.Int64Counter(LossesMetric, metric.WithUnit("{hold}"),
+	in.wait, errs[0] = newPhase(meter, tracing.WaitMetric, tracing.WaitersMetric, "waiting for")
+	in.hold, errs[1] = newPhase(meter, tracing.HoldMetric, tracing.HoldersMetric, "holding")
+	in.losses, errs[2] = meter.Int64Counter(tracing.LossesMetric, metric.WithUnit("{hold}"),
 		metric.WithDescription("Holds whose lock was lost."))
 	in.sessions, errs[3] = observeSession(meter, connected)
 	return in, errors.Join(errs[:]...)
@@ -69,7 +72,7 @@ func newPhase(meter metric.Meter, durationName, currentName, doing string) (phas
 }
 
 func observeSession(meter metric.Meter, connected func() bool) (metric.Registration, error) {
-	sessions, err := meter.Int64ObservableUpDownCounter(SessionsMetric, metric.WithUnit("{session}"),
+	sessions, err := meter.Int64ObservableUpDownCounter(tracing.SessionsMetric, metric.WithUnit("{session}"),
 		metric.WithDescription("Guards by the state of their connection."))
 	if err != nil {
 		return nil, err
@@ -79,8 +82,8 @@ func observeSession(meter metric.Meter, connected func() bool) (metric.Registrat
 		if connected() {
 			up = 1
 		}
-		o.ObserveInt64(sessions, up, metric.WithAttributes(SessionState.String("connected")))
-		o.ObserveInt64(sessions, 1-up, metric.WithAttributes(SessionState.String("disconnected")))
+		o.ObserveInt64(sessions, up, metric.WithAttributes(tracing.SessionState.String("connected")))
+		o.ObserveInt64(sessions, 1-up, metric.WithAttributes(tracing.SessionState.String("disconnected")))
 		return nil
 	}, sessions)
 }

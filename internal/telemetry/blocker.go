@@ -1,4 +1,4 @@
-package tracing
+package telemetry
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/zkguard/zkguard/rwlock"
+	"github.com/zkguard/zkguard/tracing"
 )
 
 const traceparentHeader = "traceparent"
@@ -31,22 +32,22 @@ func (c *Call) BlockedBy(p *rwlock.Participant) {
 	if p == nil {
 		return
 	}
-	attrs := []attribute.KeyValue{BlockerMode.String(p.Mode.String()), BlockerNode.String(text(p.Node))}
+	attrs := []attribute.KeyValue{tracing.BlockerMode.String(p.Mode.String()), tracing.BlockerNode.String(text(p.Node))}
 	for _, named := range []attribute.KeyValue{
-		BlockerService.String(text(p.Service)), BlockerHost.String(text(p.Host)), BlockerLabel.String(text(p.Label)),
+		tracing.BlockerService.String(text(p.Service)), tracing.BlockerHost.String(text(p.Host)), tracing.BlockerLabel.String(text(p.Label)),
 	} {
 		if named.Value.AsString() != "" {
 			attrs = append(attrs, named)
 		}
 	}
 	if p.PID != 0 {
-		attrs = append(attrs, BlockerPID.Int(p.PID))
+		attrs = append(attrs, tracing.BlockerPID.Int(p.PID))
 	}
 	if p.Traceparent != "" {
 		carrier := propagation.MapCarrier{traceparentHeader: p.Traceparent}
 		if blocker := trace.SpanContextFromContext(propagation.TraceContext{}.Extract(context.Background(), carrier)); blocker.IsValid() {
 			c.wait.AddLink(trace.Link{SpanContext: blocker})
-			attrs = append(attrs, BlockerTraceID.String(blocker.TraceID().String()))
+			attrs = append(attrs, tracing.BlockerTraceID.String(blocker.TraceID().String()))
 		}
 	}
 	c.wait.SetAttributes(attrs...)

@@ -1,4 +1,4 @@
-package tracing
+package telemetry
 
 import (
 	"context"
@@ -10,6 +10,8 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
+
+	"github.com/zkguard/zkguard/tracing"
 )
 
 // Subject is what a call asks for.
@@ -44,7 +46,7 @@ func (c *Call) BeginWait(ctx context.Context, in *Instruments, subject Subject) 
 	// Untraced, the caller's span stands in, so that its trace is still named to those who wait.
 	caller := trace.SpanFromContext(ctx)
 	if c.wait = caller; !in.awaitsSDK() || caller.IsRecording() {
-		_, c.wait = in.tracer.Start(ctx, WaitSpan)
+		_, c.wait = in.tracer.Start(ctx, tracing.WaitSpan)
 		c.traced = c.wait.SpanContext().SpanID() != caller.SpanContext().SpanID()
 	}
 	c.beginPhase(in.wait)
@@ -66,14 +68,14 @@ func (c *Call) SetAttributes(attrs ...attribute.KeyValue) { c.span().SetAttribut
 // Event adds an event about a key to the present span.
 func (c *Call) Event(name, key string, attrs ...attribute.KeyValue) {
 	if c.Recording() {
-		c.span().AddEvent(name, trace.WithAttributes(append(attrs, Key.String(key))...))
+		c.span().AddEvent(name, trace.WithAttributes(append(attrs, tracing.Key.String(key))...))
 	}
 }
 
 // Loss records that the hold has lost a key. Only the first counts.
 func (c *Call) Loss(key string) {
 	if !c.lost.Swap(true) {
-		c.Event(EventLost, key)
+		c.Event(tracing.EventLost, key)
 		c.in.losses.Add(c.parent, 1, metric.WithAttributes(c.metricLabels()...))
 	}
 }
@@ -82,7 +84,7 @@ func (c *Call) Loss(key string) {
 func (c *Call) FailedAt(key string) { c.subject.Key = key }
 
 // EndWait ends the wait span. A non-nil err marks it as an error.
-func (c *Call) EndWait(ending Ending, err error) {
+func (c *Call) EndWait(ending tracing.Ending, err error) {
 	if c.Recording() {
 		c.finish(c.wait, ending, err)
 		c.wait.End()
@@ -97,7 +99,7 @@ func (c *Call) BeginHold() context.Context {
 		if !trace.SpanContextFromContext(ctx).IsValid() {
 			ctx = trace.ContextWithSpan(ctx, c.wait) // so that the two share a trace
 		}
-		ctx, c.hold = c.in.tracer.Start(ctx, HoldSpan)
+		ctx, c.hold = c.in.tracer.Start(ctx, tracing.HoldSpan)
 		c.holding.Store(true)
 	}
 	if c.in.losses.Enabled(c.parent) { // a series that began at 1 would show no increase
@@ -117,7 +119,7 @@ func (c *Call) Now() time.Time {
 
 // EndHold ends the hold span at a time from Now, taken before the lock was
 // released so that the span never overlaps its successor's.
-func (c *Call) EndHold(ending Ending, err error, at time.Time) {
+func (c *Call) EndHold(ending tracing.Ending, err error, at time.Time) {
 	if c.Recording() {
 		c.finish(c.hold, ending, err)
 		c.hold.End(trace.WithTimestamp(at))
@@ -125,13 +127,13 @@ func (c *Call) EndHold(ending Ending, err error, at time.Time) {
 	c.endPhase(c.in.hold, ending, err, at)
 }
 
-func (c *Call) finish(span trace.Span, ending Ending, err error) {
-	span.SetAttributes(Key.String(c.subject.Key), Mode.String(c.subject.Mode), Outcome.String(string(ending)))
+func (c *Call) finish(span trace.Span, ending tracing.Ending, err error) {
+	span.SetAttributes(tracing.Key.String(c.subject.Key), tracing.Mode.String(c.subject.Mode), tracing.Outcome.String(string(ending)))
 	if c.subject.Label != "" {
-		span.SetAttributes(Label.String(text(c.subject.Label)))
+		span.SetAttributes(tracing.Label.String(text(c.subject.Label)))
 	}
 	if err != nil {
-		span.SetAttributes(ErrorType.String(string(ending)))
+		span.SetAttributes(tracing.ErrorType.String(string(ending)))
 		span.SetStatus(codes.Error, text(err.Error()))
 	}
 }
@@ -150,24 +152,24 @@ func (c *Call) beginPhase(p phase) {
 	}
 }
 
-func (c *Call) endPhase(p phase, ending Ending, err error, at time.Time) {
+func (c *Call) endPhase(p phase, ending tracing.Ending, err error, at time.Time) {
 	if c.counted {
 		p.current.Add(c.parent, -1, metric.WithAttributes(c.metricLabels()...))
 	}
 	if c.began.IsZero() {
 		return
 	}
-	labels := append(c.metricLabels(), Outcome.String(string(ending)))
+	labels := append(c.metricLabels(), tracing.Outcome.String(string(ending)))
 	if err != nil {
-		labels = append(labels, ErrorType.String(string(ending)))
+		labels = append(labels, tracing.ErrorType.String(string(ending)))
 	}
 	p.duration.Record(c.parent, at.Sub(c.began).Seconds(), metric.WithAttributes(labels...))
 }
 
 func (c *Call) metricLabels() []attribute.KeyValue {
-	labels := append(make([]attribute.KeyValue, 0, 4), Mode.String(c.subject.Mode))
+	labels := append(make([]attribute.KeyValue, 0, 4), tracing.Mode.String(c.subject.Mode))
 	if c.keyName != "" {
-		labels = append(labels, KeyName.String(c.keyName))
+		labels = append(labels, tracing.KeyName.String(c.keyName))
 	}
 	return labels
 }
