@@ -95,7 +95,7 @@ func (c *Cache[V]) rebuild(ctx context.Context, key string, build func(context.C
 	}
 	token, _ := zkguard.Token(ctx, lockKey)
 	ctx, done := hold.UntilLost(ctx) // a cancellation must not cut a Set in half
-	defer done(nil)
+	defer done()
 	return value, c.store.Set(ctx, key, value, token)
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/zkguard/zkguard"
 	"github.com/zkguard/zkguard/adapters/internal/hold"
+	"github.com/zkguard/zkguard/rwlock"
 )
 
 var errNoReturn = errors.New("zkguard: the callback did not return")
@@ -68,7 +69,7 @@ func (c *call[T]) joinFrame(ctx context.Context, f *frame[T]) (joined bool, err 
 	case f.turn <- struct{}{}:
 		defer func() { <-f.turn }()
 	case <-ctx.Done():
-		return true, hold.Cause(ctx)
+		return true, rwlock.ContextError(ctx)
 	}
 	if f.ended.Load() {
 		return false, nil

@@ -9,6 +9,7 @@ import (
 
 	"github.com/zkguard/zkguard"
 	"github.com/zkguard/zkguard/adapters/internal/fence"
+	"github.com/zkguard/zkguard/rwlock"
 )
 
 // ErrStaleFence is the error of a live holder that the fence refuses.
@@ -29,20 +30,11 @@ func Err(ctx context.Context) error {
 	if Lost(ctx) {
 		return zkguard.ErrLockLost
 	}
-	return Cause(ctx)
-}
-
-// Cause is ctx's error together with its cause.
-func Cause(ctx context.Context) error {
-	err, cause := ctx.Err(), context.Cause(ctx)
-	if err == nil || errors.Is(cause, err) {
-		return cause
-	}
-	return fmt.Errorf("%w: %w", err, cause)
+	return rwlock.ContextError(ctx)
 }
 
 // UntilLost returns a context that ends if the hold is lost, but not if its caller gives up.
-func UntilLost(ctx context.Context) (context.Context, context.CancelCauseFunc) {
+func UntilLost(ctx context.Context) (context.Context, context.CancelFunc) {
 	lost := zkguard.Lost(ctx)
 	ctx, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	go func() {
@@ -52,7 +44,7 @@ func UntilLost(ctx context.Context) (context.Context, context.CancelCauseFunc) {
 		case <-ctx.Done():
 		}
 	}()
-	return ctx, cancel
+	return ctx, func() { cancel(nil) }
 }
 
 // enclosing is the context key of a hold under which a transaction is open.

@@ -19,6 +19,7 @@ import (
 	"github.com/zkguard/zkguard/adapters/internal/fence"
 	"github.com/zkguard/zkguard/adapters/internal/hold"
 	"github.com/zkguard/zkguard/adapters/internal/spans"
+	"github.com/zkguard/zkguard/rwlock"
 	"github.com/zkguard/zkguard/tracing"
 )
 
@@ -76,7 +77,7 @@ func (j Job) Do(ctx context.Context, tool func(context.Context, *Run) error) err
 
 func (r *Run) run(tool func(context.Context, *Run) error) (err error) {
 	untilLost, done := hold.UntilLost(r.hold)
-	defer done(nil)
+	defer done()
 	r.untilLost = untilLost
 	r.ctx, r.stop = context.WithCancelCause(untilLost)
 	defer context.AfterFunc(r.hold, func() { _ = r.admit(false) })()
@@ -117,7 +118,7 @@ func (r *Run) admit(irreversible bool) error {
 	if err := hold.Err(r.hold); err != nil && (!r.irreversible || hold.Lost(r.hold)) {
 		r.stop(err)
 	}
-	if err := hold.Cause(r.ctx); err != nil {
+	if err := rwlock.ContextError(r.ctx); err != nil {
 		return err
 	}
 	r.irreversible = r.irreversible || irreversible
@@ -194,10 +195,11 @@ func (r *Run) closeGated(failure error) {
 	if failure != nil {
 		r.stop(failure)
 	}
+	_ = r.Gated.Close()
+	r.stop(nil) // a connection cannot be closed while rows that a migration forgot are open
 	r.mu.Lock()
 	conns := slices.Collect(maps.Keys(r.conns))
 	r.mu.Unlock()
-	_ = r.Gated.Close()
 	for _, c := range conns {
 		_ = c.Close()
 	}

@@ -236,6 +236,28 @@ func TestGoMigrationsHaveAllOfDatabaseSQL(t *testing.T) {
 	})
 }
 
+func TestRowsLeftOpenDoNotKeepTheLock(t *testing.T) {
+	onEach(t, "goose", func(r rig) {
+		forgetful := func(ctx context.Context, db *sql.DB) error {
+			rows, err := db.QueryContext(ctx, "select 1 union all select 2")
+			if err != nil {
+				return err
+			}
+			rows.Next()
+			return rows.Err()
+		}
+		db := r.data.Pool(r)
+		m := r.forGoose(db, mark(1))
+		m.Options = append(m.Options, goose.WithGoMigrations(goose.NewGoMigration(2, &goose.GoFunc{RunDB: forgetful}, nil)))
+		ctx, cancel := context.WithTimeout(r.Context(), 30*time.Second)
+		defer cancel()
+		applied, err := gooseguard.Up(ctx, at.Open(r, r.dsn), key, m)
+		at.Must(r, errors.Join(err, ctx.Err()))
+		at.Equal(r, "migrations reported", len(applied), 2)
+		at.Until(r, func() bool { return db.Stats().InUse == 0 })
+	})
+}
+
 func TestDownWithoutFence(t *testing.T) {
 	onEach(t, "", func(r rig) {
 		g, db, bare := at.Open(r, r.dsn), r.data.Pool(r), step{sql: mark(1).sql, bare: true}
