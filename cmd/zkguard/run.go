@@ -87,11 +87,11 @@ func (r *runner) run(ctx context.Context, c *connection) error {
 
 	ctx, disarm := r.keeper.Interruptible(ctx)
 	stopAnnouncing := announceWait(ctx, g, r.key)
-	err = r.withLock(ctx, g, func(ctx context.Context, mode zkguard.Mode) error {
+	err = g.WithAll(ctx, []zkguard.Request{r.request()}, func(ctx context.Context) error {
 		disarm()
 		stopAnnouncing()
-		return r.execute(ctx, g, mode)
-	})
+		return r.execute(ctx, g)
+	}, r.lockOptions()...)
 	stopAnnouncing()
 	if interrupted, ok := errors.AsType[job.SignalError](context.Cause(ctx)); ok {
 		return exit{status: interrupted.Status()}
@@ -100,7 +100,7 @@ func (r *runner) run(ctx context.Context, c *connection) error {
 }
 
 // execute returns an error if the command fails, so that the lock's node is retired.
-func (r *runner) execute(ctx context.Context, g *zkguard.Guard, mode zkguard.Mode) error {
+func (r *runner) execute(ctx context.Context, g *zkguard.Guard) error {
 	if ctx.Err() != nil {
 		return exit{r.conflictStatus, fmt.Errorf("%s: the command was not started: %w", r.key, context.Cause(ctx))}
 	}
@@ -112,7 +112,7 @@ func (r *runner) execute(ctx context.Context, g *zkguard.Guard, mode zkguard.Mod
 	})()
 	status, err := r.keeper.Run(job.Command{
 		Args:      r.command,
-		Env:       commandEnvironment(ctx, r.key, mode),
+		Env:       commandEnvironment(ctx, r.key, r.request().Mode),
 		Revoked:   revoked,
 		KillAfter: time.Duration(r.killAfter),
 		Lost:      func() <-chan struct{} { return zkguard.Lost(ctx) },

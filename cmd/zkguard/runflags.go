@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -13,6 +12,9 @@ import (
 
 	"github.com/zkguard/zkguard"
 )
+
+// maxLabelBytes is the library's limit. Checked here, a longer label is a mistake of usage.
+const maxLabelBytes = 256
 
 // runFlags is the command line of "zkguard run".
 type runFlags struct {
@@ -79,10 +81,18 @@ func (r *runFlags) complete(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-const maxLabelBytes = 256
+func (r *runFlags) request() zkguard.Request {
+	switch {
+	case r.shared:
+		return zkguard.Read(r.key)
+	case r.limit > 0:
+		return zkguard.Semaphore(r.key, r.limit)
+	default:
+		return zkguard.Write(r.key)
+	}
+}
 
-// withLock runs fn under the lock that the flags ask for.
-func (r *runFlags) withLock(ctx context.Context, g *zkguard.Guard, fn func(context.Context, zkguard.Mode) error) error {
+func (r *runFlags) lockOptions() []zkguard.LockOption {
 	options := []zkguard.LockOption{zkguard.Label(r.label)}
 	if r.nonblock || r.waitGiven {
 		options = append(options, zkguard.MaxWait(time.Duration(r.wait)))
@@ -90,17 +100,7 @@ func (r *runFlags) withLock(ctx context.Context, g *zkguard.Guard, fn func(conte
 	if r.revocable {
 		options = append(options, zkguard.Revocable())
 	}
-	as := func(mode zkguard.Mode) func(context.Context) error {
-		return func(ctx context.Context) error { return fn(ctx, mode) }
-	}
-	switch {
-	case r.shared:
-		return g.WithRead(ctx, r.key, as(zkguard.ModeRead), options...)
-	case r.limit > 0:
-		return g.WithSemaphore(ctx, r.key, r.limit, as(zkguard.ModeSemaphore), options...)
-	default:
-		return g.WithWrite(ctx, r.key, as(zkguard.ModeWrite), options...)
-	}
+	return options
 }
 
 // A duration is a flag's value, as 1m30s or, as flock takes it, bare seconds.

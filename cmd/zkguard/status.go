@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"reflect"
-	"regexp"
 	"strings"
 	"time"
 
@@ -16,9 +15,8 @@ import (
 )
 
 const (
-	watchEvery        = time.Second
-	completionTimeout = time.Second
-	clearScreen       = "\x1b[H\x1b[2J"
+	watchEvery  = time.Second
+	clearScreen = "\x1b[H\x1b[2J"
 )
 
 // statusFlags is the command line of "zkguard status".
@@ -130,27 +128,3 @@ func (s statusFlags) print(keys []zkguard.KeyState, redraw bool) error {
 	_, err := os.Stdout.WriteString(text)
 	return err
 }
-
-// completeKey offers the keys that are in use.
-func (c *connection) completeKey(cmd *cobra.Command, args []string, typed string) (offers []cobra.Completion, _ cobra.ShellCompDirective) {
-	if len(args) > 0 {
-		return nil, cobra.ShellCompDirectiveNoFileComp
-	}
-	g, err := c.open()
-	if err != nil {
-		return nil, cobra.ShellCompDirectiveNoFileComp
-	}
-	defer g.Close()
-	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
-	defer cancel()
-	keys, _ := g.List(ctx, typed[:max(0, strings.LastIndex(typed, "/"))])
-	for _, k := range keys {
-		// Other clients chose these names, and some shells' completion scripts expand what they are given.
-		if strings.HasPrefix(k.Key, typed) && shellSafe.MatchString(k.Key) {
-			offers = append(offers, k.Key)
-		}
-	}
-	return offers, cobra.ShellCompDirectiveNoFileComp
-}
-
-var shellSafe = regexp.MustCompile(`^[\pL\pN_/.%+@-]+$`)

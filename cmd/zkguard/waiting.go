@@ -23,7 +23,7 @@ func announceWait(ctx context.Context, g *zkguard.Guard, key string) (stop func(
 	go func() {
 		for sleep(ctx, longWait) {
 			queue, _ := g.Inspect(ctx, key) // The wait itself reports a failure.
-			if line, ok := waitLine(key, queue, isThisProcess); ok && ctx.Err() == nil {
+			if line, ok := waitLine(key, queue); ok && ctx.Err() == nil {
 				say(line)
 				return
 			}
@@ -37,8 +37,8 @@ func isThisProcess(p zkguard.Participant) bool {
 	return p.PID == os.Getpid() && p.Host == host
 }
 
-func waitLine(key string, queue []zkguard.Participant, isOurs func(zkguard.Participant) bool) (string, bool) {
-	ahead := slices.IndexFunc(queue, isOurs)
+func waitLine(key string, queue []zkguard.Participant) (string, bool) {
+	ahead := slices.IndexFunc(queue, isThisProcess)
 	if ahead < 1 || queue[ahead].Holding {
 		return "", false
 	}
