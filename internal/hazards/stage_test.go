@@ -1,10 +1,8 @@
 package hazards
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -131,8 +129,6 @@ func receive[T any](s *stage, what string, from <-chan T, within time.Duration) 
 	}
 }
 
-// Guards.
-
 // openAt returns a Guard that may never connect. params is "" or a DSN's "?name=value".
 func (s *stage) openAt(addr, params string, opts ...zkguard.Option) *zkguard.Guard {
 	s.Helper()
@@ -182,181 +178,6 @@ func (s *stage) session(g *zkguard.Guard) (id int64) {
 
 func (s *stage) followers() []*zktest.Server {
 	return slices.DeleteFunc(slices.Clone(s.cluster.Servers), func(server *zktest.Server) bool { return server == s.leader })
-}
-
-// Calls.
-
-// call is an Acquire that runs in the background.
-type call struct {
-	s      *stage
-	guard  *zkguard.Guard
-	cancel context.CancelFunc
-	done   chan struct{}
-	hold   *zkguard.Hold
-	err    error
-}
-
-func (s *stage) start(g *zkguard.Guard, request zkguard.Request, opts ...zkguard.LockOption) *call {
-	ctx, cancel := context.WithCancel(context.Background())
-	c := &call{s: s, guard: g, cancel: cancel, done: make(chan struct{})}
-	go func() {
-		defer close(c.done)
-		c.hold, c.err = g.Acquire(ctx, request, opts...)
-	}()
-	s.Cleanup(func() {
-		cancel()
-		if <-c.done; c.hold != nil {
-			_ = c.hold.Release() // a test that cares has released it itself
-		}
-	})
-	return c
-}
-
-func (c *call) returned() bool { return closed(c.done) }
-
-func closed(signal <-chan struct{}) bool {
-	select {
-	case <-signal:
-		return true
-	default:
-		return false
-	}
-}
-
-func (c *call) granted() *zkguard.Hold {
-	c.s.Helper()
-	receive(c.s, "the lock", c.done, patience)
-	c.s.must(c.err)
-	return c.hold
-}
-
-// refused returns the error of a call that must fail promptly.
-func (c *call) refused() error {
-	c.s.Helper()
-	if receive(c.s, "the call to fail", c.done, promptly); c.err == nil {
-		c.s.Fatal("the call got the lock")
-	}
-	return c.err
-}
-
-// blockedBy waits until the call's Guard has looked at the queue and settled down to watch node.
-func (c *call) blockedBy(node string) {
-	c.s.Helper()
-	c.s.until("the waiter watches "+node, func() bool { return c.returned() || c.s.watches(c.guard, node) })
-	if c.returned() {
-		c.s.Fatalf("the waiter did not wait for %s: its error is %v", node, c.err)
-	}
-}
-
-func (s *stage) hold(g *zkguard.Guard, request zkguard.Request) *zkguard.Hold {
-	s.Helper()
-	return s.start(g, request).granted()
-}
-
-// enqueue starts a call, and returns once its node is on the server.
-func (s *stage) enqueue(g *zkguard.Guard, request zkguard.Request) *call {
-	s.Helper()
-	before := s.nodes()
-	c := s.start(g, request)
-	s.until("the waiter has a node", func() bool {
-		return slices.ContainsFunc(s.nodes(), func(node string) bool { return !slices.Contains(before, node) })
-	})
-	return c
-}
-
-func (s *stage) wantBusy(g *zkguard.Guard, request zkguard.Request) {
-	s.Helper()
-	s.wantError(s.start(g, request, zkguard.NoWait()).refused(), zkguard.ErrBusy)
-}
-
-// wantWorking checks that g can take the key, and that nothing is left afterwards.
-func (s *stage) wantWorking(g *zkguard.Guard) {
-	s.Helper()
-	s.must(s.hold(g, write).Release())
-	s.awaitNodes(0)
-}
-
-func (s *stage) token(h *zkguard.Hold) int64 {
-	s.Helper()
-	token, ok := zkguard.Token(h.Context(), key)
-	if !ok {
-		s.Fatal("the hold has no token")
-	}
-	return token
-}
-
-func (s *stage) wantRising(tokens ...int64) {
-	s.Helper()
-	for i := 1; i < len(tokens); i++ {
-		if tokens[i] <= tokens[i-1] {
-			s.Fatalf("the tokens do not rise: %d", tokens)
-		}
-	}
-}
-
-func nothing(context.Context) error { return nil }
-
-// The tree.
-
-func (s *stage) path() string { return s.root + "/" + key }
-
-// nodes returns the ephemeral nodes under the root, by sequence number.
-func (s *stage) nodes() []string {
-	s.Helper()
-	nodes, err := zktest.Ephemerals(s.admin, s.root)
-	s.must(err)
-	slices.SortFunc(nodes, func(a, b string) int { return strings.Compare(sequence(a), sequence(b)) })
-	return nodes
-}
-
-func sequence(node string) string { return node[len(node)-10:] }
-
-func (s *stage) awaitNodes(n int) (nodes []string) {
-	s.Helper()
-	s.eventually(func() error {
-		if nodes = s.nodes(); len(nodes) != n {
-			return fmt.Errorf("there are %d nodes, want %d: %.1000q", len(nodes), n, strings.Join(nodes, " "))
-		}
-		return nil
-	})
-	return nodes
-}
-
-func (s *stage) stat(node string) *zk.Stat {
-	s.Helper()
-	_, stat, err := s.admin.Get(node)
-	s.must(err)
-	return stat
-}
-
-// makePath creates a persistent node and its missing ancestors.
-func (s *stage) makePath(node string) {
-	s.Helper()
-	if parent := path.Dir(node); parent != "/" {
-		s.makePath(parent)
-	}
-	if _, err := s.admin.Create(node, nil, 0, openToAll); !errors.Is(err, zk.ErrNodeExists) {
-		s.must(err)
-	}
-}
-
-// watches reports whether g has a data watch on node.
-func (s *stage) watches(g *zkguard.Guard, node string) bool {
-	s.Helper()
-	session := fmt.Sprintf("%#x", uint64(g.Stats().SessionID))
-	for _, server := range s.cluster.Servers {
-		table, err := server.FourLetter("wchc") // each session, and then its paths
-		s.must(err)
-		var owner string
-		for word := range strings.FieldsSeq(table) {
-			if word[0] != '/' {
-				owner = word
-			} else if word == node && owner == session {
-				return true
-			}
-		}
-	}
-	return false
 }
 
 func isOp(op faultproxy.Op) func(faultproxy.Request) bool {
