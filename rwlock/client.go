@@ -20,6 +20,7 @@ type Client struct {
 	log   *slog.Logger
 
 	lanes     sync.Map // of *lane by id, so that keys share no mutex
+	returned  sync.Map // the names of leases that were released, until they are gone
 	parents   parentCache
 	pathBytes atomic.Int64 // of all live nodes
 	losses    atomic.Int64

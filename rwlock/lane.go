@@ -1,6 +1,7 @@
 package rwlock
 
 import (
+	"path"
 	"slices"
 	"sync"
 	"time"
@@ -156,6 +157,9 @@ func (l *lane) dismiss(h *Handle, now time.Time) {
 		if l.lastHeldUp = now; !h.isGate {
 			l.blame.record(stint{h, h.since, now})
 		}
+	}
+	if l.limit > 0 {
+		l.client.returned.Store(path.Base(n.path), nil)
 	}
 	if n.spent() || n.named == h {
 		n.nudge()

@@ -3,6 +3,7 @@ package rwlock
 import (
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -145,6 +146,9 @@ func (l *lane) reportToWaiters(err error) {
 func (n *node) forget() {
 	l := n.lane
 	l.client.pathBytes.Add(-n.size)
+	if l.limit > 0 {
+		l.client.returned.Delete(path.Base(n.path))
+	}
 	l.update(func(time.Time) {
 		l.nodes = slices.DeleteFunc(l.nodes, func(other *node) bool { return other == n })
 		if l.current == n {

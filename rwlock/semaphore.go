@@ -55,9 +55,9 @@ func (c *Client) enterGate(ctx context.Context, key string, limit int, opts Opti
 		h := &Handle{key: key, mode: Mutex, opts: opts, isGate: true, arrived: began}
 		return h, c.lockLane(key+"/"+gateDir).acquire(ctx, h)
 	}
-	gate, busy := enter(opts)
-	if !errors.Is(busy, ErrBusy) || opts.Patience != WaitForIdle {
-		return gate, busy
+	gate, failure := enter(opts)
+	if !errors.Is(failure, ErrBusy) || opts.Patience != WaitForIdle {
+		return gate, failure
 	}
 
 	// Whoever is in the gate may be stuck there, so there is a limit.
@@ -70,10 +70,10 @@ func (c *Client) enterGate(ctx context.Context, key string, limit int, opts Opti
 	ask := func(ops ...store.Op) ([]store.Result, error) { return c.ask(limited, ops...) }
 	opts.Patience = WaitForHolders
 	for wait := firstGateWait; ; wait *= 2 {
-		oldest, err := oldestLease(ask, c.path(key), limit)
+		oldest, err := c.oldestLease(ask, c.path(key), limit)
 		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 			if wait > firstGateWait && c.store.Status().Conn != nil {
-				return nil, busy
+				return nil, failure
 			}
 			err = c.unanswered()
 		}
@@ -83,20 +83,20 @@ func (c *Client) enterGate(ctx context.Context, key string, limit int, opts Opti
 			return nil, &Error{Key: key, Err: ErrBusy, Blocker: oldest}
 		}
 		opts.Deadline = time.Now().Add(min(wait, time.Until(giveUp)))
-		if gate, err = enter(opts); !errors.Is(err, ErrBusy) && !errors.Is(err, ErrUnavailable) {
-			return gate, err
+		if gate, failure = enter(opts); !errors.Is(failure, ErrBusy) && !errors.Is(failure, ErrUnavailable) {
+			return gate, failure
 		}
 	}
 }
 
 // oldestLease describes the longest holder of the semaphore at dir, if it has at least that many leases.
-func oldestLease(ask func(...store.Op) ([]store.Result, error), dir string, atLeast int) (*Participant, error) {
+func (c *Client) oldestLease(ask func(...store.Op) ([]store.Result, error), dir string, atLeast int) (*Participant, error) {
 	dir += "/" + leaseDir
 	results, err := ask(store.Op{Verb: store.List, Path: dir})
 	if err != nil {
 		return nil, err
 	}
-	leases := queue.Line(results[0].Children)
+	leases := queue.Line(c.unreturned(results[0].Children))
 	if len(leases) < atLeast {
 		return nil, nil
 	}
@@ -105,6 +105,14 @@ func oldestLease(ask func(...store.Op) ([]store.Result, error), dir string, atLe
 		return nil, err
 	}
 	return readParticipant(oldest, results[0], true), nil
+}
+
+// unreturned drops from a listing the leases that we have released and are still deleting.
+func (c *Client) unreturned(leases []string) []string {
+	return slices.DeleteFunc(leases, func(name string) bool {
+		_, returned := c.returned.Load(name)
+		return returned
+	})
 }
 
 // awaitDeparture waits for a released gate's node to go, if it is going.

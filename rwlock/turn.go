@@ -68,6 +68,12 @@ func (t *turn) consider(listing store.Result) (granted bool, err error) {
 	if limit := t.lane.limit; limit > 0 {
 		place = queue.LocateLease(listing.Children, path.Base(t.path), limit)
 		t.watchesList = true
+		if place.Present && !place.Granted() && listing.Changed != nil {
+			// Our own released leases must go first, but they make nobody busy.
+			if place = queue.LocateLease(t.lane.client.unreturned(listing.Children), path.Base(t.path), limit); place.Granted() {
+				return false, t.pause(listing.Changed, 0)
+			}
+		}
 	}
 	switch {
 	case !place.Present:
@@ -122,7 +128,7 @@ func (t *turn) waitBehind(place queue.Place, changed <-chan struct{}) error {
 
 	var lease *Participant
 	if t.maker.isGate && t.lookupIsDue && !t.hasImpatient() {
-		if lease, err = oldestLease(t.ask, path.Dir(t.lane.path), 1); err != nil {
+		if lease, err = t.lane.client.oldestLease(t.ask, path.Dir(t.lane.path), 1); err != nil {
 			return err
 		}
 	}

@@ -3,6 +3,7 @@ package rwlock_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -263,6 +264,28 @@ func TestAReaderBehindAWriterThatGaveUpIsBusyAndNotUnavailable(t *testing.T) {
 		a.try(t, writeLock, maxWait(time.Second))
 		if err := <-a.try(t, readLock, maxWait(time.Second+us)); !errors.Is(err, rwlock.ErrBusy) {
 			t.Fatalf("the server answered every request within a millisecond, yet: %v", err)
+		}
+	})
+}
+
+func TestOurOwnReleasedLeaseMakesNobodyBusy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := open(t, "")
+		lease := a.hold(t, oneLease)
+		synctest.Wait()
+		a.link.Intercept(func(op store.Op, apply func() store.Result) store.Result {
+			if op.Verb == store.Delete && strings.Contains(op.Path, "lease-") {
+				time.Sleep(time.Second)
+			}
+			return apply()
+		})
+		ended, cancel := context.WithCancel(t.Context())
+		cancel()
+		if err := lease.ReleaseContext(ended); err != nil {
+			t.Fatal(err)
+		}
+		if err := <-a.try(t, oneLease, noWait); err != nil {
+			t.Fatalf("nobody holds the semaphore, yet: %v", err)
 		}
 	})
 }

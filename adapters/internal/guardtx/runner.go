@@ -52,6 +52,10 @@ type Runner[T any] struct {
 func New[T any, Option ~func(*Settings)](g *zkguard.Guard, pool Pool[T], opts []Option) *Runner[T] {
 	r := &Runner[T]{guard: g, pool: pool}
 	for _, opt := range opts {
+		if opt == nil {
+			r.settings.Err = errors.New("zkguard: an option of a guarded database is nil")
+			continue
+		}
 		opt(&r.settings)
 	}
 	if g == nil || pool == nil {
