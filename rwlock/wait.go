@@ -9,7 +9,7 @@ import (
 
 // Readers of a hot key never block, and a crowd of them would keep the
 // goroutine that brings news of a writer waiting for many time slices.
-const yieldEvery = 32
+const yieldEvery = 128
 
 // acquire queues h and waits until it holds the lock or has failed. The lane
 // comes locked, and is left unlocked.
