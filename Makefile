@@ -6,7 +6,7 @@ test: deps
 
 lint:
 	go vet ./...
-	scripts/golangci-lint.sh run ./...
+	internal/scripts/golangci-lint.sh run ./...
 
 # About ten minutes. SOAK passes flags: make soak SOAK='-only=history -seed=7', or SOAK=-h to list them.
 soak: deps
@@ -37,4 +37,4 @@ jaeger: deps
 	go test -race -tags jaeger -count 1 -timeout 5m -run TestTheStoryInJaeger -v ./examples/jaeger
 
 deps:
-	@scripts/deps.sh
+	@internal/scripts/deps.sh

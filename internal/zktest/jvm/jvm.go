@@ -47,7 +47,7 @@ func (p Program) Command(args ...string) (*exec.Cmd, error) {
 	return exec.Command("java", append(flags, args...)...), nil
 }
 
-// classPath names the jars that scripts/deps.sh installs.
+// classPath names the jars that internal/scripts/deps.sh installs.
 func classPath(cache string) string {
 	if jars := os.Getenv("ZKGUARD_TEST_CLASSPATH"); jars != "" {
 		return jars

@@ -54,7 +54,7 @@ elsewhere() {
 		Missing:$missing
 		The tests need a C compiler, a JDK (11 or later), PostgreSQL, PgBouncer, MariaDB and Redis on PATH,
 		and the jars of ZooKeeper and Curator. To get those with Maven:
-		  mvn -f scripts/jars.pom.xml dependency:copy-dependencies -DoutputDirectory="\$HOME/zkguard-jars"
+		  mvn -f internal/scripts/jars.pom.xml dependency:copy-dependencies -DoutputDirectory="\$HOME/zkguard-jars"
 		  export ZKGUARD_TEST_CLASSPATH="\$HOME/zkguard-jars/*"
 	END
 	exit 1
