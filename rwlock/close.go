@@ -53,7 +53,7 @@ func (l *lane) shut() {
 			h.observe(Closing, nil)
 		}
 	}
-	if n := l.current; n != nil && n.state == open {
+	if n := l.current; n != nil {
 		l.retire(n)
 	}
 	l.advance(now)

@@ -21,7 +21,7 @@ func (n *node) connect() (store.Status, error) {
 		if status.Conn != nil {
 			return status, n.adopt(status.Conn)
 		}
-		wait := l.failUnserved(status.DownSince, status.Refused, status.Cause)
+		wait := l.failUnserved(status)
 		l.mu.Lock()
 		wanted, isLeaving := n.wanted(), n.state == leaving
 		l.mu.Unlock()

@@ -91,7 +91,7 @@ func (n *node) tryFresh(ops []store.Op, create store.Op) (listing store.Result, 
 	if results[0].Err != nil {
 		return listing, errNotFresh
 	}
-	name := queue.First(n.prefixes[0])
+	name := queue.Name(n.prefixes[0], 0)
 	n.made(l.path+"/"+name, results[0].Zxid)
 	return store.Result{Children: []string{name}}, nil
 }

@@ -47,11 +47,11 @@ func (h *Handle) Downgrade(ctx context.Context) error {
 func (n *node) becomeReader() error {
 	l := n.lane
 	own, _ := queue.Parse(path.Base(n.path))
-	id := uuid.NewString()
-	reader := l.path + "/" + queue.Name(id, queue.Read, own.Seq)
+	prefix := queue.Prefix(uuid.NewString(), queue.Read)
+	reader := l.path + "/" + queue.Name(prefix, own.Seq)
 	var owner nodedata.Owner
 	l.update(func(time.Time) {
-		n.prefixes, n.hot = append(n.prefixes, queue.Prefix(id, queue.Read)), false
+		n.prefixes, n.hot = append(n.prefixes, prefix), false
 		if h := n.holders.first; h != nil {
 			owner, n.named = h.owner(), h
 			owner.Since = h.since.UnixMilli()

@@ -24,9 +24,9 @@ func (c *Client) ask(ctx context.Context, ops ...store.Op) ([]store.Result, erro
 		if status.Conn != nil {
 			go func() { answer <- status.Conn.Do(ops...) }()
 		} else {
-			left := c.dsn.ConnectTimeout - min(time.Since(began), time.Since(status.DownSince))
-			if left <= 0 || status.Refused {
-				return nil, because(ErrUnavailable, status.Cause)
+			left, err := c.connectWait(status, began, time.Now())
+			if err != nil {
+				return nil, err
 			}
 			unserved = time.After(left)
 		}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/zkguard/zkguard/internal/chans"
 	"github.com/zkguard/zkguard/internal/store"
 )
 
@@ -72,9 +73,7 @@ func (n *node) delete() error {
 
 // reportRemoval lets callers who wait for the node's removal go. Only its first call counts.
 func (n *node) reportRemoval(err error) {
-	select {
-	case <-n.removed:
-	default:
+	if !chans.Closed(n.removed) {
 		n.removalErr = err
 		close(n.removed)
 	}

@@ -5,6 +5,7 @@ import (
 	"path"
 	"time"
 
+	"github.com/zkguard/zkguard/internal/chans"
 	"github.com/zkguard/zkguard/internal/nodedata"
 	"github.com/zkguard/zkguard/internal/queue"
 	"github.com/zkguard/zkguard/internal/store"
@@ -44,22 +45,13 @@ func (n *node) mayAdmit(now time.Time) bool {
 // noticeWatches takes in the watches that have fired. Admissions look for
 // themselves, since the driver may be busy with a request.
 func (n *node) noticeWatches(now time.Time) {
-	if fired(n.siblings) {
+	if chans.Closed(n.siblings) {
 		n.siblings, n.sliceEnd = nil, now.Add(slice)
 		n.nudge()
 	}
-	if fired(n.self) {
+	if chans.Closed(n.self) {
 		n.self, n.doubted = nil, true
 		n.nudge()
-	}
-}
-
-func fired(watch <-chan struct{}) bool {
-	select {
-	case <-watch:
-		return true
-	default:
-		return false
 	}
 }
 

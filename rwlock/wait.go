@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"runtime"
 	"time"
+
+	"github.com/zkguard/zkguard/internal/store"
 )
 
 // Readers of a hot key never block, and a crowd of them would keep the
@@ -109,20 +111,28 @@ func (c *Client) unanswered() error {
 
 // failUnserved fails the callers that have gone a connect timeout with no
 // session, and returns the time until the next will have.
-func (l *lane) failUnserved(downSince time.Time, refused bool, cause error) time.Duration {
+func (l *lane) failUnserved(status store.Status) time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	now, patience := time.Now(), l.client.dsn.ConnectTimeout
+	now, next := time.Now(), l.client.dsn.ConnectTimeout
 	defer l.advance(now)
-	next := patience
 	for h := range l.waiters.all {
-		if left := patience - min(now.Sub(h.arrived), now.Sub(downSince)); left > 0 && !refused {
-			next = min(next, left)
+		if left, err := l.client.connectWait(status, h.arrived, now); err != nil {
+			l.fail(h, err)
 		} else {
-			l.fail(h, because(ErrUnavailable, cause))
+			next = min(next, left)
 		}
 	}
 	return next
+}
+
+// connectWait returns how much longer a call may go without a connection, or ErrUnavailable.
+func (c *Client) connectWait(status store.Status, arrived, now time.Time) (time.Duration, error) {
+	left := c.dsn.ConnectTimeout - min(now.Sub(arrived), now.Sub(status.DownSince))
+	if left <= 0 || status.Refused {
+		return 0, because(ErrUnavailable, status.Cause)
+	}
+	return left, nil
 }
 
 // Channels are reused by lane: a global pool would carry them between synctest bubbles.

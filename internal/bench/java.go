@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net/textproto"
-	"os"
 	"os/exec"
 	"strings"
 
@@ -27,14 +26,8 @@ type child struct {
 }
 
 func startChild(class, source string, args ...string) (*child, error) {
-	cmd, err := jvm.Program{Class: class, Source: source, FullJIT: true, Flags: []string{"-Dorg.slf4j.simpleLogger.defaultLogLevel=off"}}.Command(args...)
+	cmd, requests, answers, err := jvm.Program{Class: class, Source: source, FullJIT: true}.StartPiped(args...)
 	if err != nil {
-		return nil, err
-	}
-	cmd.Stderr = os.Stderr
-	requests, errIn := cmd.StdinPipe()
-	answers, errOut := cmd.StdoutPipe()
-	if err := errors.Join(errIn, errOut, cmd.Start()); err != nil {
 		return nil, err
 	}
 	return &child{cmd: cmd, requests: requests, answers: bufio.NewReader(answers)}, nil

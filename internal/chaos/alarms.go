@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/zkguard/zkguard"
+	"github.com/zkguard/zkguard/internal/chans"
 	"github.com/zkguard/zkguard/internal/faultproxy"
 	"github.com/zkguard/zkguard/internal/zktest"
 )
@@ -140,7 +141,7 @@ func (f *failover) try(e ensemble) (lost int, err error) {
 	// A hold that is live a whole session timeout later has had its session confirmed since.
 	time.Sleep(granted)
 	for _, h := range holds {
-		if closed(zkguard.Lost(h.Context())) {
+		if chans.Closed(zkguard.Lost(h.Context())) {
 			lost++
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/zkguard/zkguard"
+	"github.com/zkguard/zkguard/internal/chans"
 )
 
 // call is one use of the Guard.
@@ -133,7 +134,7 @@ func (h *holder) run(ctx context.Context) error {
 	if h.told {
 		<-ctx.Done()
 		time.Sleep(h.linger)
-		if !closed(zkguard.Lost(ctx)) {
+		if !chans.Closed(zkguard.Lost(ctx)) {
 			h.complain("%+v was lost and revived", h.call)
 		}
 	}
@@ -182,17 +183,8 @@ func (h *holder) stillHolds(ctx context.Context) bool {
 	if ask {
 		h.lost = zkguard.Lost(ctx)
 	}
-	if h.told = h.told || closed(h.lost) && (ask || ctx.Err() != nil); !h.told {
+	if h.told = h.told || chans.Closed(h.lost) && (ask || ctx.Err() != nil); !h.told {
 		h.sure = at
 	}
 	return !h.told
-}
-
-func closed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }

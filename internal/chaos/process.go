@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/zkguard/zkguard"
+	"github.com/zkguard/zkguard/internal/chans"
 	"github.com/zkguard/zkguard/internal/faultproxy"
 )
 
@@ -103,7 +104,7 @@ func (p *process) await(what string, done func() bool) error {
 		switch {
 		case ok:
 			return nil
-		case closed(p.exited):
+		case chans.Closed(p.exited):
 			return errors.Join(fmt.Errorf("worker %d exited before %s", p.id, what), p.exit)
 		case now() > deadline:
 			return fmt.Errorf("worker %d: waited %v for %s; %+v", p.id, patience, what, stats)
@@ -140,7 +141,7 @@ func (p *process) collect() (holds []hold, blind []blindSpot, problems []string)
 
 // finish makes the worker close its Guard and exit.
 func (p *process) finish() error {
-	if err := errors.Join(p.send(orderClose), p.await("Close", func() bool { return closed(p.exited) })); err != nil {
+	if err := errors.Join(p.send(orderClose), p.await("Close", func() bool { return chans.Closed(p.exited) })); err != nil {
 		return err
 	}
 	return p.exit

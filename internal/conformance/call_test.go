@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/zkguard/zkguard"
+	"github.com/zkguard/zkguard/internal/chans"
 )
 
 var errWork = errors.New("the work failed")
@@ -143,10 +144,10 @@ func (c *call) waits() *call {
 
 func (c *call) mustWait() {
 	c.w.Helper()
-	if closed(c.entered) {
+	if chans.Closed(c.entered) {
 		c.w.Fatal("the call entered, and should wait")
 	}
-	if closed(c.done) {
+	if chans.Closed(c.done) {
 		c.w.Fatalf("the call returned %v, and should wait", c.err)
 	}
 }
@@ -160,7 +161,7 @@ func (c *call) refused() error {
 	case <-time.After(patience):
 		c.w.Fatal("the call never returned")
 	}
-	if closed(c.entered) {
+	if chans.Closed(c.entered) {
 		c.w.Fatal("the call entered, and should fail")
 	}
 	return c.err
@@ -197,7 +198,7 @@ func (c *call) undisturbed() {
 	c.w.Helper()
 	c.w.settle()
 	c.w.ok(context.Cause(c.ctx))
-	equal(c.w, "Lost is closed", closed(zkguard.Lost(c.ctx)), false)
+	equal(c.w, "Lost is closed", chans.Closed(zkguard.Lost(c.ctx)), false)
 }
 
 func (c *call) token() int64 {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/zkguard/zkguard"
+	"github.com/zkguard/zkguard/internal/chans"
 )
 
 func TestCancelledWaitLeavesNothing(t *testing.T) {
@@ -124,7 +125,7 @@ func (w *world) atEachStep(c stepCase, cuts bool, stop func(*call), want error, 
 		}
 		w.eventually("the Guard has cleaned up", func() bool {
 			l.heal() // again and again, since a reply that is on its way can still spring the fault
-			return closed(victim.done) && g.Stats().Nodes == 0
+			return chans.Closed(victim.done) && g.Stats().Nodes == 0
 		})
 		w.awaitNodes(held)
 		if !struck && step < 2 {
@@ -160,7 +161,7 @@ func TestCancelAsTheGrantComes(t *testing.T) {
 			waiter := w.queue(second, r)
 			time.AfterFunc(time.Duration(round)*200*time.Microsecond, waiter.cancel)
 			holder.release()
-			if err := waiter.returns(nil); !closed(waiter.entered) {
+			if err := waiter.returns(nil); !chans.Closed(waiter.entered) {
 				w.is(err, context.Canceled)
 			}
 			w.awaitNodes(0)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/zkguard/zkguard"
+	"github.com/zkguard/zkguard/internal/chans"
 )
 
 // closing closes g in the background. Its result waits for Close.
@@ -43,8 +44,8 @@ func TestCloseCancelsHoldersAndWaitsForThem(t *testing.T) {
 		done, result := w.closing(g)
 		holder.hears(zkguard.ErrClosed)
 		successor.waits()
-		equal(w, "Close has returned", closed(done), false)
-		equal(w, "Lost is closed", closed(zkguard.Lost(holder.ctx)), false)
+		equal(w, "Close has returned", chans.Closed(done), false)
+		equal(w, "Lost is closed", chans.Closed(zkguard.Lost(holder.ctx)), false)
 		holder.release()
 		w.ok(result())
 		successor.enters()

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/zkguard/zkguard"
+	"github.com/zkguard/zkguard/internal/chans"
 )
 
 func TestCancelDoesNotRelease(t *testing.T) {
@@ -16,7 +17,7 @@ func TestCancelDoesNotRelease(t *testing.T) {
 		holder.cancel()
 		holder.hears(context.Canceled)
 		waiter.waits()
-		equal(w, "Lost is closed", closed(zkguard.Lost(holder.ctx)), false)
+		equal(w, "Lost is closed", chans.Closed(zkguard.Lost(holder.ctx)), false)
 		holder.release()
 		waiter.enters()
 	})
@@ -44,7 +45,7 @@ func TestEveryEndingReleases(t *testing.T) {
 			c := w.hold(g, r)
 			equal(w, name+": the call's error", c.end(ending.last), ending.err)
 			equal(w, name+": the caller's panic", c.panic, ending.panic)
-			equal(w, name+": the callback's context has ended", closed(c.ctx.Done()), true)
+			equal(w, name+": the callback's context has ended", chans.Closed(c.ctx.Done()), true)
 			equal(w, name+": nodes once the call has returned", len(w.nodes()), 0)
 		}
 	})

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/zkguard/zkguard"
+	"github.com/zkguard/zkguard/internal/chans"
 )
 
 const (
@@ -121,7 +122,7 @@ func TestNoWaitGivesAnIdleNodeItsGrace(t *testing.T) {
 			w.settle()
 			l.heal()
 			err := c.returns(nil)
-			return !errors.Is(err, zkguard.ErrBusy) && closed(c.entered)
+			return !errors.Is(err, zkguard.ErrBusy) && chans.Closed(c.entered)
 		})
 	})
 }

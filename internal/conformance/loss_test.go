@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/zkguard/zkguard"
+	"github.com/zkguard/zkguard/internal/chans"
 )
 
 // forEachLoss runs a test for each way to lose the only lock held.
@@ -32,7 +33,7 @@ func TestLossIsToldAndReturned(t *testing.T) {
 		equal(w, "the context's cause", context.Cause(holder.ctx), zkguard.ErrLockLost)
 
 		w.awaitSession(g)
-		equal(w, "Lost is still closed", closed(zkguard.Lost(holder.ctx)), true)
+		equal(w, "Lost is still closed", chans.Closed(zkguard.Lost(holder.ctx)), true)
 		equal(w, "key", w.details(holder.returns(nil), zkguard.ErrLockLost).Key, key)
 		equal(w, "losses", g.Stats().Losses, 1)
 		w.hold(g, r).undisturbed()

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/zkguard/zkguard"
+	"github.com/zkguard/zkguard/internal/chans"
 	"github.com/zkguard/zkguard/internal/store"
 )
 
@@ -14,7 +15,7 @@ func TestRevocationAsksAndDoesNotTake(t *testing.T) {
 		waiter := w.queue(guard(), rival(r), zkguard.Revocable())
 		w.ok(guard().Revoke(w.ctx, key))
 		holder.hears(zkguard.ErrRevoked)
-		equal(w, "Lost is closed", closed(zkguard.Lost(holder.ctx)), false)
+		equal(w, "Lost is closed", chans.Closed(zkguard.Lost(holder.ctx)), false)
 		waiter.waits()
 		holder.release()
 		waiter.enters().undisturbed()

@@ -164,15 +164,6 @@ func (w *world) takes(least, most time.Duration, f func()) {
 	}
 }
 
-func closed(signal <-chan struct{}) bool {
-	select {
-	case <-signal:
-		return true
-	default:
-		return false
-	}
-}
-
 // do sends requests as another client.
 func (w *world) do(ops ...store.Op) []store.Result {
 	w.Helper()

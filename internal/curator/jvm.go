@@ -15,7 +15,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"os/exec"
 	"strconv"
 	"strings"
@@ -41,16 +40,8 @@ type JVM struct {
 
 // Start starts the JVM.
 func Start() (*JVM, error) {
-	cmd, err := jvm.Program{
-		Class: "Driver", Source: driverSource, Flags: []string{"-Dorg.slf4j.simpleLogger.defaultLogLevel=off"},
-	}.Command()
+	cmd, requests, answers, err := jvm.Program{Class: "Driver", Source: driverSource}.StartPiped()
 	if err != nil {
-		return nil, err
-	}
-	cmd.Stderr = os.Stderr
-	requests, errIn := cmd.StdinPipe()
-	answers, errOut := cmd.StdoutPipe()
-	if err := errors.Join(errIn, errOut, cmd.Start()); err != nil {
 		return nil, err
 	}
 	j := &JVM{cmd: cmd, requests: requests, exited: make(chan struct{})}

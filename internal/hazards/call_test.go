@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/zkguard/zkguard"
+	"github.com/zkguard/zkguard/internal/chans"
 )
 
 // call is an Acquire that runs in the background.
@@ -33,16 +34,7 @@ func (s *stage) start(g *zkguard.Guard, request zkguard.Request, opts ...zkguard
 	return c
 }
 
-func (c *call) returned() bool { return closed(c.done) }
-
-func closed(signal <-chan struct{}) bool {
-	select {
-	case <-signal:
-		return true
-	default:
-		return false
-	}
-}
+func (c *call) returned() bool { return chans.Closed(c.done) }
 
 func (c *call) granted() *zkguard.Hold {
 	c.s.Helper()

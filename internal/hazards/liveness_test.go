@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/zkguard/zkguard"
+	"github.com/zkguard/zkguard/internal/chans"
 	"github.com/zkguard/zkguard/internal/faultproxy"
 	"github.com/zkguard/zkguard/internal/zktest"
 )
@@ -60,7 +61,7 @@ func (s *stage) wantToldFirst(all ...*succession) {
 			s.Error(err)
 			continue
 		}
-		if !closed(zkguard.Lost(u.holder.Context())) {
+		if !chans.Closed(zkguard.Lost(u.holder.Context())) {
 			s.Error("Lost is still open")
 		}
 		s.wantError(u.holder.Release(), zkguard.ErrLockLost)

@@ -48,12 +48,7 @@ func Prefix(id string, kind Kind) string {
 }
 
 // Name is the whole name of a node whose number is known.
-func Name(id string, kind Kind, seq int64) string {
-	return fmt.Sprintf("%s%010d", Prefix(id, kind), seq)
-}
-
-// First is the whole name of the first child that a parent ever had.
-func First(prefix string) string { return prefix + "0000000000" }
+func Name(prefix string, seq int64) string { return fmt.Sprintf("%s%010d", prefix, seq) }
 
 // Parse reads a child's name. It reports false for a child that is no lock node.
 func Parse(name string) (Node, bool) {

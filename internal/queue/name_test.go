@@ -65,7 +65,7 @@ func TestParse(t *testing.T) {
 
 func TestNamesAreCurators(t *testing.T) {
 	for _, want := range names[:4] {
-		if got := Name(id, want.kind, want.seq); got != want.name {
+		if got := Name(Prefix(id, want.kind), want.seq); got != want.name {
 			t.Errorf("got %q, want %q", got, want.name)
 		}
 	}

@@ -42,7 +42,7 @@ func TestTheRulesAgreeWithAQueueInOrderOfArrival(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"arrive": func(t *rapid.T) {
 				kind := rapid.SampledFrom([]Kind{Read, Write, Mutex}).Draw(t, "kind")
-				m = append(m, Node{Name(ids.Draw(t, "id"), kind, seq), kind, seq})
+				m = append(m, Node{Name(Prefix(ids.Draw(t, "id"), kind), seq), kind, seq})
 				seq += rapid.Int64Range(1, 3).Draw(t, "gap")
 			},
 			"leave": func(t *rapid.T) {
@@ -56,7 +56,7 @@ func TestTheRulesAgreeWithAQueueInOrderOfArrival(t *testing.T) {
 				if len(m) == 0 || m[0].Kind != Write {
 					t.Skip()
 				}
-				m[0] = Node{Name(ids.Draw(t, "id"), Read, m[0].Seq), Read, m[0].Seq}
+				m[0] = Node{Name(Prefix(ids.Draw(t, "id"), Read), m[0].Seq), Read, m[0].Seq}
 			},
 			"": func(t *rapid.T) { m.check(t, m.listing(t, "0", "locks", "lock_01")) },
 		})
@@ -77,7 +77,7 @@ func (m model) check(t *rapid.T, children []string) {
 	if line := Line(children); !slices.Equal(line, []Node(m)) || Holders(line) != holders {
 		t.Fatalf("the line is %v with %d holders, want %v with %d", line, Holders(line), m, holders)
 	}
-	if gone := (Node{Name(id, Read, 0), Read, 0}); Locate(children, gone).Granted() {
+	if gone := (Node{Name(Prefix(id, Read), 0), Read, 0}); Locate(children, gone).Granted() {
 		t.Fatalf("a node that is not listed is granted")
 	}
 }
@@ -89,7 +89,7 @@ func TestConflictingNodesAreNeverBothGrantedWhateverTheirNumbers(t *testing.T) {
 		for i := range rapid.IntRange(2, 5).Draw(t, "nodes") {
 			kind := rapid.SampledFrom([]Kind{Read, Write, Mutex}).Draw(t, "kind")
 			seq := rapid.SampledFrom([]int64{0, 1, math.MaxInt32, math.MinInt32, -1}).Draw(t, "seq")
-			m = append(m, Node{Name(strconv.Itoa(i), kind, seq), kind, seq})
+			m = append(m, Node{Name(Prefix(strconv.Itoa(i), kind), seq), kind, seq})
 		}
 		children := m.listing(t)
 		granted := slices.DeleteFunc(m, func(n Node) bool { return !Locate(children, n).Granted() })
@@ -100,7 +100,7 @@ func TestConflictingNodesAreNeverBothGrantedWhateverTheirNumbers(t *testing.T) {
 }
 
 func TestAWriterWaitsForBothNodesOfCuratorsDowngrade(t *testing.T) {
-	write, read, next := Name("b", Write, 4), Name("a", Read, 4), Node{Name("c", Write, 5), Write, 5}
+	write, read, next := Name(Prefix("b", Write), 4), Name(Prefix("a", Read), 4), Node{Name(Prefix("c", Write), 5), Write, 5}
 	for _, ahead := range [][]string{{write, read}, {write}, {read}} {
 		if place := Locate(append(ahead, next.Name), next); place.Granted() || place.First != ahead[0] {
 			t.Errorf("behind %v: got %+v", ahead, place)
@@ -109,8 +109,8 @@ func TestAWriterWaitsForBothNodesOfCuratorsDowngrade(t *testing.T) {
 }
 
 func TestALeaseDoesNotBlockALock(t *testing.T) {
-	own := Node{Name(id, Write, 1), Write, 1}
-	if place := Locate([]string{Name(id, Lease, 0), own.Name, Name(id, Lease, 2)}, own); place != (Place{Present: true}) {
+	own := Node{Name(Prefix(id, Write), 1), Write, 1}
+	if place := Locate([]string{Name(Prefix(id, Lease), 0), own.Name, Name(Prefix(id, Lease), 2)}, own); place != (Place{Present: true}) {
 		t.Errorf("got %+v", place)
 	}
 }
@@ -119,7 +119,7 @@ func TestALeaseIsGrantedByCountAlone(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var m model
 		for seq := range rapid.Int64Range(1, 6).Draw(t, "leases") {
-			m = append(m, Node{Name(rapid.StringMatching(`[a-f]`).Draw(t, "id"), Lease, seq), Lease, seq})
+			m = append(m, Node{Name(Prefix(rapid.StringMatching(`[a-f]`).Draw(t, "id"), Lease), seq), Lease, seq})
 		}
 		children := m.listing(t, []string{"nested", "keys"}[:rapid.IntRange(0, 2).Draw(t, "other children")]...)
 		own, limit := rapid.SampledFrom(m).Draw(t, "own"), rapid.IntRange(1, 6).Draw(t, "limit")

@@ -3,27 +3,19 @@ package store_test
 import (
 	"testing"
 
+	"github.com/zkguard/zkguard/internal/chans"
 	"github.com/zkguard/zkguard/internal/store"
 )
-
-func closed(signal <-chan struct{}) bool {
-	select {
-	case <-signal:
-		return true
-	default:
-		return false
-	}
-}
 
 func TestPostOutdatesTheStatusBefore(t *testing.T) {
 	var board store.Board
 	board.Post(store.Status{Server: "a"})
 	first := board.Status()
-	if closed(first.Changed) {
+	if chans.Closed(first.Changed) {
 		t.Error("the latest status is outdated")
 	}
 	board.Post(first) // as a store does to change one field
-	if !closed(first.Changed) || closed(board.Status().Changed) || board.Status().Server != "a" {
+	if !chans.Closed(first.Changed) || chans.Closed(board.Status().Changed) || board.Status().Server != "a" {
 		t.Errorf("the status went from %+v to %+v", first, board.Status())
 	}
 }
@@ -41,12 +33,12 @@ func TestWatchersOfAPathShareOneWatch(t *testing.T) {
 	watches.Fire(data)
 	watches.Fire(data)
 	again, isNew := watches.Arm(data)
-	if !closed(first) || closed(other) || closed(again) || !isNew {
+	if !chans.Closed(first) || chans.Closed(other) || chans.Closed(again) || !isNew {
 		t.Error("a watch must fire once, and alone")
 	}
 
 	watches.FireAll()
-	if !closed(other) || !closed(again) || len(watches) > 0 {
+	if !chans.Closed(other) || !chans.Closed(again) || len(watches) > 0 {
 		t.Errorf("%d watches are left", len(watches))
 	}
 }

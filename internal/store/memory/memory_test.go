@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zkguard/zkguard/internal/chans"
 	"github.com/zkguard/zkguard/internal/store"
 )
 
@@ -42,15 +43,6 @@ func lockNode(t *testing.T, c store.Conn) store.Result {
 func watch(t *testing.T, c store.Conn, verb store.Verb, path string) <-chan struct{} {
 	t.Helper()
 	return expect(t, c, store.Op{Verb: verb, Path: path, Watch: true}, nil).Changed
-}
-
-func fired(changed <-chan struct{}) bool {
-	select {
-	case <-changed:
-		return true
-	default:
-		return false
-	}
 }
 
 func TestRefusals(t *testing.T) {
@@ -131,8 +123,8 @@ func TestWhichChangeFiresWhichWatch(t *testing.T) {
 				t.Error("two watchers of a path do not share a watch")
 			}
 			expect(t, owner, c.change, nil)
-			if fired(data) != c.data || fired(children) != c.children {
-				t.Errorf("the data watch fired: %v; the children watch fired: %v", fired(data), fired(children))
+			if chans.Closed(data) != c.data || chans.Closed(children) != c.children {
+				t.Errorf("the data watch fired: %v; the children watch fired: %v", chans.Closed(data), chans.Closed(children))
 			}
 		})
 	}
@@ -154,7 +146,7 @@ func TestFaults(t *testing.T) {
 			status, lease, changed := s.Status(), before.Lease(), watch(t, before, store.Get, others)
 
 			c.fault(s)
-			if s.Status().Conn != nil || !fired(status.Changed) || !fired(changed) {
+			if s.Status().Conn != nil || !chans.Closed(status.Changed) || !chans.Closed(changed) {
 				t.Error("the end of the connection went unreported")
 			}
 			s.Connect()

@@ -5,10 +5,12 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 )
 
@@ -96,4 +98,17 @@ func (p Program) compile(cache, jars string) (string, error) {
 func exists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil
+}
+
+// StartPiped starts a program that takes requests on stdin and answers on stdout, with its libraries' logs off.
+func (p Program) StartPiped(args ...string) (*exec.Cmd, io.WriteCloser, io.Reader, error) {
+	p.Flags = slices.Concat(p.Flags, []string{"-Dorg.slf4j.simpleLogger.defaultLogLevel=off"})
+	cmd, err := p.Command(args...)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	cmd.Stderr = os.Stderr
+	requests, errIn := cmd.StdinPipe()
+	answers, errOut := cmd.StdoutPipe()
+	return cmd, requests, answers, errors.Join(errIn, errOut, cmd.Start())
 }
